@@ -1,0 +1,1 @@
+bloomgate_module(app PUBLIC bloomgate_admin PRIVATE CLI11::CLI11)

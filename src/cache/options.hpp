@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+
+namespace bloomgate::cache {
+
+// One route's caching rules.
+struct Policy {
+  Duration ttl = 60s;
+  Duration null_ttl = 30s;
+  Duration stale_if_error = 0s;
+  Duration max_lifetime = Duration::max();  // caps every lifetime, the origin's too
+  std::vector<std::string> ignore_headers;  // "*": all unknown ones
+  std::vector<std::string> key_headers;
+  bool override_private = false;  // treat Rails' default "private, max-age=0" as no instruction
+};
+
+struct StoreOptions {
+  std::size_t memory_bytes = std::size_t{256} << 20;  // zero: no memory tier
+  std::size_t max_entry_bytes = std::size_t{8} << 20;
+};
+
+}  // namespace bloomgate::cache

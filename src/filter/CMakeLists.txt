@@ -1,0 +1,1 @@
+bloomgate_module(filter PUBLIC bloomgate_base)

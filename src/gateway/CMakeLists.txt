@@ -1,0 +1,1 @@
+bloomgate_module(gateway PUBLIC bloomgate_keyset PRIVATE PkgConfig::re2)

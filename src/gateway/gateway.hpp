@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "gateway/settings.hpp"
+#include "gateway/stats.hpp"
+
+namespace bloomgate::keyset {
+class Registry;
+}
+
+namespace bloomgate::gateway {
+
+// The public listener and its worker threads. Call it from any one thread at a time, none of its own;
+// status(), explain() and set_mode() are safe from several. Callbacks run on a worker.
+class Gateway {
+ public:
+  // Starts serving. Throws SetupError if it cannot listen, or a certificate or route is bad.
+  Gateway(const Settings& settings, keyset::Registry& registry);
+  // Stops at once. Stop the registry first, so that it calls no worker back.
+  ~Gateway();
+
+  // Replaces what can change without a restart, and drops no request. If it throws SetupError, nothing has changed.
+  void apply(const Settings& settings);
+
+  // Stops accepting, and calls `done` once requests in flight have been answered.
+  void drain(std::function<void()> done);
+
+  std::uint16_t port() const;
+  Status status() const;
+
+  // False if there is no such route. It holds until a restart, or until the configured mode changes.
+  bool set_mode(const std::string& route, Mode mode);
+
+  // Says what would answer this request now. It sends nothing to the origin and stores nothing.
+  void explain(http::Request request, std::function<void(Explanation)> done);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace bloomgate::gateway

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/histogram.hpp"
+#include "gateway/settings.hpp"
+
+namespace bloomgate::keyset {
+class Watch;
+}
+
+namespace bloomgate::gateway {
+
+// How a request ended. Each has exactly one. The names reach Cache-Status, logs and metrics.
+enum class Outcome {
+  filter,     // 404: the filter lacks the key
+  odd_key,    // 404: the route rejects keys that are not canonical
+  null,       // 404: a null entry
+  tombstone,  // 404: a confirmed deletion
+  memory,
+  redis,
+  stale,     // an old entry stood in for an error
+  postgres,  // a lookup's 404, or the JSON of the route's query
+  origin,    // a fill
+  bypass,    // sent to the origin, uncached
+  narrow,    // the same, through the narrow lane
+  observed,  // the same, because the route only observes
+  shed,      // 503: a cap or a queue was full
+  limited,   // 429
+  error,     // 502 or 504, or a request that the server refused
+  proxied,   // no route applies
+};
+constexpr auto kOutcomeNames =
+    std::to_array<std::string_view>({"filter", "odd_key", "null", "tombstone", "memory", "redis", "stale", "postgres",
+                                     "origin", "bypass", "narrow", "observed", "shed", "limited", "error", "proxied"});
+
+// Things that happen on a route, any number of times for a request.
+enum class Event {
+  past_filter,  // a request that the filter did not answer
+  redis_read,
+  postgres_lookup,
+  origin_request,
+  fill_joined,
+  probe,
+  probe_exception,  // the origin served a key that the table lacks
+  would_reject,     // observe mode, and the rest likewise
+  would_serve_cached,
+  disagreed_on_absence,  // the origin did not answer 404 for a key that would have been rejected
+  disagreed_on_content,  // the origin's answer differed from the entry that would have been served
+};
+constexpr auto kEventNames = std::to_array<std::string_view>(
+    {"past_filter", "redis_read", "postgres_lookup", "origin_request", "fill_joined", "probe", "probe_exception",
+     "would_reject", "would_serve_cached", "disagreed_on_absence", "disagreed_on_content"});
+
+struct Traffic {
+  std::array<Counter, kOutcomeNames.size()> outcomes;
+  std::array<Counter, kEventNames.size()> events;
+  Histogram latency;
+
+  void count(Event event) { events[static_cast<std::size_t>(event)].add(); }
+
+  void add(const Traffic& other) {
+    for (std::size_t i = 0; i < outcomes.size(); ++i) outcomes[i].add(other.outcomes[i].value());
+    for (std::size_t i = 0; i < events.size(); ++i) events[i].add(other.events[i].value());
+    latency.add(other.latency);
+  }
+};
+
+struct Disagreement {
+  WallTime time;
+  std::string path;
+  std::string expected;  // what the gateway would have answered
+  int origin_status = 0;
+};
+
+struct RouteStatus {
+  RouteSettings settings;
+  Mode mode = Mode::enforce;  // as switched, which may differ from the settings
+  std::shared_ptr<keyset::Watch> watch;
+  std::string not_protecting;  // what, apart from the key set and the feed, keeps it from answering 404; or empty
+  Traffic traffic;
+  std::map<std::string, std::uint64_t> bypasses;           // by reason, a fixed set
+  std::map<std::string, std::uint64_t> bypassing_headers;  // by name, the first few seen and "other"
+  std::vector<Disagreement> disagreements;                 // the latest
+  std::size_t exceptions = 0;
+};
+
+struct Status {
+  std::vector<RouteStatus> routes;
+  Traffic unrouted;
+  std::size_t connections = 0;
+  std::size_t memory_bytes = 0;
+  std::size_t memory_entries = 0;
+  bool has_redis = false;
+  std::string redis_problem;  // empty while it answers
+};
+
+struct Explanation {
+  std::string route;             // empty: none applies
+  std::vector<std::string> key;  // its parts; empty if the request has no canonical key
+  std::string stage;             // an outcome's name
+  std::string reason;            // a sentence
+};
+
+}  // namespace bloomgate::gateway

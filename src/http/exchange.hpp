@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/clock.hpp"
+#include "http/message.hpp"
+#include "net/address.hpp"
+#include "net/stream.hpp"
+
+namespace bloomgate::http {
+
+// The other end of a client's connection.
+struct Peer {
+  net::Address address;
+  std::string address_text;
+  bool secure = false;
+};
+
+// Parts of a head, to be joined: the status line and whole fields, each ending in CRLF. The exchange adds
+// Content-Length or Transfer-Encoding, Connection and the blank line.
+using HeadParts = std::initializer_list<std::string_view>;
+
+// One request and the means to answer it. It stays valid, even if the client leaves, until one of reply(), end(),
+// abort() or take_stream() is called. Exactly one must be, and nothing may be used after it.
+class Exchange {
+ public:
+  // For a handler that streams. Events may end the exchange.
+  class Observer {
+   public:
+    virtual void on_request_body(std::string_view part) = 0;
+    virtual void on_request_end(std::string_view trailers) = 0;
+    // is_congested() turned false.
+    virtual void on_client_drained() {}
+    // The client closed its sending side after a whole request. It may or may not still be reading.
+    virtual void on_client_half_closed() {}
+    // The client is gone, or its body was malformed or too slow. The exchange has ended.
+    virtual void on_exchange_lost() = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  virtual const Request& request() const = 0;
+  virtual const Peer& peer() const = 0;
+  virtual Instant arrival() const = 0;
+
+  // Tells the server's on_answered() how this request was handled.
+  virtual void set_label(const void* context, int outcome) = 0;
+
+  // Answers in full. A HEAD request gets the body's length alone. A large body that has an `owner` is not copied.
+  virtual void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner = {}) = 0;
+
+  // Starts the observer's events, possibly before it returns. They stop when the exchange ends.
+  virtual void observe(Observer& observer) = 0;
+  virtual void pause_request_body() = 0;
+  virtual void resume_request_body() = 0;
+
+  // A streamed answer: any number of 1xx heads, then begin(), write()s and end().
+  virtual void send_interim(std::string_view head) = 0;
+  virtual void begin(int status, HeadParts head, std::optional<std::uint64_t> length) = 0;
+  virtual void write(std::string_view part) = 0;
+  // What begin() and write() were given may be held back until this or end(), to be sent in one piece.
+  virtual void flush() = 0;
+  virtual bool is_congested() const = 0;
+  virtual void end(std::string_view trailers = {}) = 0;
+
+  // Drops the connection in a way that the client cannot mistake for a whole answer.
+  virtual void abort() = 0;
+
+  // Sends a 101 head and gives up the connection. The second value counts it as open for as long as it is held.
+  virtual std::pair<std::unique_ptr<net::Stream>, std::shared_ptr<void>> take_stream(std::string_view head) = 0;
+
+ protected:
+  ~Exchange() = default;
+};
+
+// Answers with a small JSON object that holds `message`, which must need no escaping. `fields` end in CRLF.
+void reply_error(Exchange& exchange, int status, std::string_view message, std::string_view fields = {});
+
+// Collects the request's body, then calls `done`, which must answer. Past `limit` it answers 413 itself.
+// If the client leaves first, `done` is dropped.
+void read_body(Exchange& exchange, std::size_t limit, std::function<void(std::string)> done);
+
+}  // namespace bloomgate::http

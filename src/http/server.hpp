@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <unordered_set>
+
+#include "http/exchange.hpp"
+#include "net/listener.hpp"
+
+namespace bloomgate::http {
+
+struct ServerLimits {
+  std::size_t max_head_bytes = 64 * 1024;
+  std::size_t max_connections = 50'000;  // across all servers that share a count
+  Duration head_timeout = 10s;           // for the whole head, from its first byte
+  Duration stall_timeout = 60s;          // for any progress in sending a body or taking an answer
+  Duration idle_timeout = 620s;          // between requests; longer than load balancers keep theirs
+};
+
+struct Answered {
+  const Request& request;
+  const Peer& peer;
+  int status;  // zero if the client left before an answer began
+  Duration elapsed;
+  const void* context;  // both from Exchange::set_label(); null if it was not called
+  int outcome;
+};
+
+class Connection;
+
+// The client connections of one loop.
+class Server {
+ public:
+  class Handler {
+   public:
+    virtual void on_request(Exchange& exchange) = 0;
+    // Also for requests that the server refused by itself.
+    virtual void on_answered(const Answered& /*answered*/) {}
+
+   protected:
+    ~Handler() = default;
+  };
+
+  Server(net::Loop& loop, Handler& handler, const ServerLimits& limits, std::atomic<std::size_t>& open_connections);
+  ~Server();
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  void serve(const net::Accepted& accepted, const net::Tls& tls);
+  void set_limits(const ServerLimits& limits) { limits_ = limits; }
+
+  // From now on each answer closes its connection, and idle ones close shortly. Calls `done` when none is left.
+  void drain(std::function<void()> done);
+
+ private:
+  friend class Connection;
+  void forget(Connection& connection);
+
+  net::Loop& loop_;
+  Handler& handler_;
+  ServerLimits limits_;
+  std::atomic<std::size_t>& open_connections_;
+  std::unordered_set<Connection*> connections_;  // owned
+  std::string scratch_;                          // where replies are put together
+  bool draining_ = false;
+  std::function<void()> on_drained_;
+};
+
+}  // namespace bloomgate::http

@@ -1,0 +1,1 @@
+bloomgate_module(keyset PUBLIC bloomgate_cache bloomgate_filter bloomgate_postgres)

@@ -1,0 +1,1 @@
+bloomgate_module(net PUBLIC bloomgate_base PRIVATE Boost::url OpenSSL::SSL)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+namespace bloomgate::net {
+
+// A buffered TCP or TLS connection. Destroying it closes it, and no event follows; a handler may do so.
+// Events come from the loop, never from inside a call to the stream.
+class Stream {
+ public:
+  class Handler {
+   public:
+    // input() grew.
+    virtual void on_input() = 0;
+    // The peer will send no more. With `clean`, it said so properly and may still be reading.
+    virtual void on_input_end(bool clean) = 0;
+    // unsent() is zero again.
+    virtual void on_drained() {}
+    // What was written will not arrive. Later writes are dropped; input may still be read.
+    virtual void on_write_failed() = 0;
+
+   protected:
+    ~Handler() = default;
+  };
+
+  struct Impl;
+  explicit Stream(std::shared_ptr<Impl> impl);
+  ~Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  void set_handler(Handler& handler);
+
+  // Asks for one on_input() or on_input_end(); asking twice is harmless. Views of input() die here.
+  // The buffer grows as needed: the caller bounds it by not reading.
+  void read();
+  std::string_view input() const;
+  void consume(std::size_t size);
+
+  // Sends what the socket takes at once and queues the rest. `body` is queued by reference if it has an `owner`.
+  void write(std::string_view head, std::string_view body = {}, std::shared_ptr<const void> owner = {});
+  std::size_t unsent() const;
+
+  // Tells the peer that nothing follows what has been written.
+  void end_output();
+
+  // Makes the close a reset, so that the peer cannot take a cut-off message for a whole one.
+  void reset_on_close();
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace bloomgate::net

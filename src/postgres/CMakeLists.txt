@@ -1,0 +1,1 @@
+bloomgate_module(postgres PUBLIC bloomgate_base PRIVATE PkgConfig::pqxx)
