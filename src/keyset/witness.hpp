@@ -41,6 +41,8 @@ class Witness {
   // A hint that presence(key) follows soon.
   void prefetch(std::string_view key);
   Presence presence(std::string_view key, Instant now);
+  // The same for many keys, and faster. There is one result for each.
+  void presence(std::span<const std::string_view> keys, Instant now, std::span<Presence> results);
 
   // Whether the latest filter, trusted or not, lacks the key. It proves nothing. False if there never was one.
   bool last_filter_lacks(std::string_view key);
@@ -63,6 +65,9 @@ class Witness {
   // Asks PostgreSQL, in a query that starts after this call. Calls back once, later, on this witness's loop,
   // within the lookup timeout. The witness may be destroyed meanwhile.
   void look_up(std::string key, std::function<void(Lookup)> done);
+
+  // As look_up(), with one result for each key, in their order.
+  void look_up_all(std::vector<std::string> keys, std::function<void(std::vector<Lookup>)> done);
 
   // Runs a query whose columns are a key's parts, and calls back as look_up() does, with keys or with a failure.
   void list_keys(std::string query, std::size_t limit,
