@@ -13,7 +13,7 @@ struct Policy {
   Duration null_ttl = 30s;
   Duration stale_if_error = 0s;
   Duration max_lifetime = Duration::max();  // caps every lifetime, the origin's too
-  std::vector<std::string> ignore_headers;  // "*": all unknown ones
+  std::vector<std::string> ignore_headers;  // "*": all unknown ones, which Authorization and Cookie are not
   std::vector<std::string> key_headers;
   bool override_private = false;  // treat Rails' default "private, max-age=0" as no instruction
 };
@@ -21,6 +21,10 @@ struct Policy {
 struct StoreOptions {
   std::size_t memory_bytes = std::size_t{256} << 20;  // zero: no memory tier
   std::size_t max_entry_bytes = std::size_t{8} << 20;
+  std::size_t tombstone_bytes = std::size_t{32} << 20;  // apart from the memory tier
 };
+
+// For each resource, in each tier.
+constexpr std::size_t kMaxVariants = 64;
 
 }  // namespace bloomgate::cache

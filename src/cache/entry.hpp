@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "cache/options.hpp"
+#include "cache/request.hpp"
+#include "cache/stamp.hpp"
+#include "http/message.hpp"
+
+namespace bloomgate::cache {
+
+// What the cache knows of one variant or of a whole resource. It never changes once it is made.
+struct Entry {
+  enum class Kind : std::uint8_t {
+    response,
+    null,         // the row does not exist
+    tombstone,    // the same, with no expiry
+    uncacheable,  // the last fill could not be stored, so waiting for another is pointless
+  };
+
+  Entry() = default;
+  Entry(const Entry&) = delete;
+  Entry& operator=(const Entry&) = delete;
+
+  Kind kind = Kind::response;
+  bool must_revalidate = false;  // never to be served stale
+  int status = 0;
+  Stamp stamp;
+  std::uint64_t filter_generation = 0;  // of a tombstone
+
+  WallTime requested;  // when its fill began
+  WallTime born;       // when its age was zero
+  WallTime expires;
+  WallTime stale_limit;          // how far a request's max-stale may reach
+  Duration stale_if_error = 0s;  // the origin's directive
+
+  std::string_view head;  // the status line and fields, without Age, framing and the blank line
+  std::string_view body;
+  std::string_view etag;  // both within `head`, and empty if there is none
+  std::string_view last_modified;
+  std::string_view vary;       // the names in Vary that the key does not cover, joined by commas
+  std::string_view selection;  // a digest of the request's values for those
+  std::string storage;         // what the views point into
+
+  bool has_validator() const { return !etag.empty() || !last_modified.empty(); }
+};
+
+using EntryPtr = std::shared_ptr<const Entry>;
+
+// `requested` is a time before PostgreSQL was asked, here and below.
+EntryPtr make_json_entry(std::string_view json, const Policy& policy, Stamp stamp, WallTime requested);
+EntryPtr make_null_entry(const Policy& policy, Stamp stamp, WallTime requested);
+EntryPtr make_tombstone(Stamp stamp, std::uint64_t filter_generation, WallTime requested);
+
+// It lasts a few seconds. Storing it replaces the key's entry, so store none for an error that the entry may cover.
+EntryPtr make_uncacheable_marker(Stamp stamp, WallTime now);
+
+// Whether it may be used without the origin, if its stamp is current (RFC 9111 sections 4.2 and 5.2.1).
+// Directives apply to responses alone, so no client can get past a null entry.
+bool is_fresh(const Entry& entry, WallTime now, const RequestDirectives& directives = {});
+
+// Whether it may stand in for an error, whatever its stamp (RFC 5861 section 4, RFC 9111 section 4.2.4).
+bool may_replace_error(const Entry& entry, const Policy& policy, WallTime now);
+
+// Whether an entry with the request's key was also selected by the same values (RFC 9111 section 4.1).
+bool vary_matches(const Entry& entry, const http::Request& request);
+
+// What Entry::selection would be for this request.
+std::string selection_of(const http::Request& request, std::string_view vary);
+
+}  // namespace bloomgate::cache
