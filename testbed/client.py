@@ -3,7 +3,8 @@
 import json
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,3 +96,17 @@ def fetch(
     """One request on a connection of its own."""
     with Client(port) as client:
         return client.request(method, target, headers, body)
+
+
+def get_many(
+    port: int, targets: Sequence[str], headers: wire.Fields = (), connections: int = 128
+) -> Iterator[Response]:
+    """Yields the responses in order, keeping up to `connections` requests in flight."""
+    with ExitStack() as stack:
+        clients = [stack.enter_context(Client(port)) for _ in targets[:connections]]
+        for at in range(0, len(targets), connections):
+            batch = list(zip(clients, targets[at : at + connections], strict=False))
+            for client, target in batch:
+                client.send_request("GET", target, headers)
+            for client, _ in batch:
+                yield client.read_response()

@@ -206,7 +206,7 @@ class Process(Resource):
         self._child.wait()
         wait_until(lambda: not any(map(_is_running, killed)), "killed processes to end")
 
-    def wait(self, timeout: float = 30) -> int:
+    def wait(self, timeout: float | None = 30) -> int:
         return self._child.wait(timeout)
 
     def stop(self, timeout: float = 30) -> int:

@@ -1,0 +1,1 @@
+"""A product API, and the gateway in front of it."""

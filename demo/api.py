@@ -1,0 +1,135 @@
+"""A small product API on the database in $DATABASE_URL. It knows nothing of the gateway.
+
+GET /products[?after=ID]    POST /products    GET, PUT, PATCH or DELETE /products/ID
+"""
+
+import argparse
+import json
+import os
+import re
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import psycopg2
+
+from testbed import Database
+from testbed.process import exit_on_signals
+from testbed.products import create_products
+
+Answer = tuple[HTTPStatus, object]
+
+FIELDS = {"name": str, "price": int, "hidden": bool}
+PRODUCT = "json_build_object('id', id, 'name', name, 'price', price)"
+MAX_BODY_BYTES = 1 << 16
+NOT_FOUND: Answer = HTTPStatus.NOT_FOUND, {"error": "not found"}
+
+
+class Products:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def prepare(self, count: int) -> None:
+        if not self._database.value("SELECT to_regclass('products')"):
+            create_products(self._database, count)
+        self._database.execute(f"CREATE SEQUENCE IF NOT EXISTS product_ids START {count + 1:d}")
+
+    def page(self, after: int) -> Answer:
+        sql = f"SELECT {PRODUCT} FROM products WHERE id > %s AND NOT hidden ORDER BY id LIMIT 20"
+        return HTTPStatus.OK, [row[0] for row in self._database.execute(sql, after)]
+
+    def read(self, key: int) -> Answer:
+        return self._one(f"SELECT {PRODUCT} FROM products WHERE id = %s AND NOT hidden", key)
+
+    def create(self, body: bytes) -> Answer:
+        fields = _parse(body, {"id": int, **FIELDS})
+        fields.setdefault("id", self._database.value("SELECT nextval('product_ids')"))
+        sql = f"INSERT INTO products ({', '.join(fields)}) VALUES %s RETURNING {PRODUCT}"
+        return HTTPStatus.CREATED, self._database.value(sql, tuple(fields.values()))
+
+    def update(self, key: int, body: bytes) -> Answer:
+        fields = _parse(body, FIELDS)
+        changes = ", ".join(f"{name} = %s" for name in fields)
+        return self._one(f"UPDATE products SET {changes} WHERE id = %s RETURNING {PRODUCT}", *fields.values(), key)
+
+    def delete(self, key: int) -> Answer:
+        return self._one(f"DELETE FROM products WHERE id = %s RETURNING {PRODUCT}", key)
+
+    def _one(self, sql: str, *parameters: object) -> Answer:
+        product = self._database.value(sql, *parameters)
+        return (HTTPStatus.OK, product) if product else NOT_FOUND
+
+
+def _parse(body: bytes, types: dict[str, type]) -> dict[str, Any]:
+    """Lets through only the names in `types`, which makes them safe in SQL."""
+    fields = json.loads(body)
+    if not (fields and isinstance(fields, dict) and all(type(fields[name]) is types.get(name) for name in fields)):
+        raise ValueError("send an object with any of " + ", ".join(f"{n} ({t.__name__})" for n, t in types.items()))
+    return fields
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    products: Products
+
+    def respond(self) -> None:
+        try:
+            status, answer = self._dispatch()
+        except (ValueError, psycopg2.DataError) as error:
+            status, answer = HTTPStatus.BAD_REQUEST, {"error": str(error)}
+        except psycopg2.IntegrityError:
+            status, answer = HTTPStatus.CONFLICT, {"error": "that ID is taken"}
+        except psycopg2.Error:
+            status, answer = HTTPStatus.SERVICE_UNAVAILABLE, {"error": "the database failed"}
+        body = json.dumps(answer).encode() + b"\n"
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        if status == HTTPStatus.BAD_REQUEST:
+            self.send_header("Connection", "close")  # the request's body may be unread
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+
+    def _dispatch(self) -> Answer:
+        size = int(self.headers.get("Content-Length", "0"))
+        if "Transfer-Encoding" in self.headers or not 0 <= size <= MAX_BODY_BYTES:
+            raise ValueError(f"a body needs a Content-Length of at most {MAX_BODY_BYTES}")
+        body = self.rfile.read(size)
+        url = urlsplit(self.path)
+        path = re.fullmatch(r"/products(?:/([0-9]+))?", url.path)
+        if not path:
+            return NOT_FOUND
+        match self.command, path[1]:
+            case "GET" | "HEAD", None:
+                return self.products.page(int(parse_qs(url.query).get("after", ["0"])[0]))
+            case "POST", None:
+                return self.products.create(body)
+            case "GET" | "HEAD", str(key):
+                return self.products.read(int(key))
+            case "PUT" | "PATCH", str(key):
+                return self.products.update(int(key), body)
+            case "DELETE", str(key):
+                return self.products.delete(int(key))
+        return HTTPStatus.METHOD_NOT_ALLOWED, {"error": "method not allowed"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--address", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=3000)
+    parser.add_argument("--products", type=int, default=1_000_000, help="how many to generate if there is no table")
+    options = parser.parse_args()
+    exit_on_signals()
+    Handler.products = Products(Database(os.environ["DATABASE_URL"]))
+    Handler.products.prepare(options.products)
+    ThreadingHTTPServer.request_queue_size = 256
+    ThreadingHTTPServer((options.address, options.port), Handler).serve_forever()
+
+
+if __name__ == "__main__":
+    main()
