@@ -34,7 +34,7 @@ struct Entry {
   WallTime born;       // when its age was zero
   WallTime expires;
   WallTime stale_limit;          // how far a request's max-stale may reach
-  Duration stale_if_error = 0s;  // the origin's directive
+  Duration stale_if_error = 0s;  // how long past `expires` it may cover an error, by the route or by the origin
 
   std::string_view head;  // the status line and fields, without Age, framing and the blank line
   std::string_view body;

@@ -1,0 +1,116 @@
+#include "cache/codec.hpp"
+
+#include <boost/endian/arithmetic.hpp>
+#include <cstring>
+
+#include "cache/digest.hpp"
+#include "cache/directives.hpp"
+
+namespace bloomgate::cache {
+namespace {
+
+using boost::endian::little_int64_t;
+using boost::endian::little_uint16_t;
+using boost::endian::little_uint32_t;
+using boost::endian::little_uint64_t;
+
+constexpr std::uint8_t kVersion = 1;
+
+struct Span {
+  little_uint32_t offset;
+  little_uint32_t size;
+};
+
+// It is followed by the text that the spans point into, then by a checksum of all before it. Times are in nanoseconds.
+struct Header {
+  std::uint8_t version;
+  std::uint8_t is_null;
+  std::uint8_t must_revalidate;
+  little_uint16_t status;
+  little_uint64_t writer, lineage, clock;
+  little_int64_t requested, born, expires, stale_limit, stale_if_error;
+  Span head, body, etag, last_modified, vary, selection;
+};
+static_assert(alignof(Header) == 1, "the header must have no padding");
+
+using Checksum = little_uint64_t;
+
+std::int64_t count(WallTime time) {
+  return Duration(time.time_since_epoch()).count();
+}
+
+}  // namespace
+
+std::string encode(const Entry& entry, std::uint64_t writer, std::uint64_t seal) {
+  const std::string_view text = entry.storage;
+  const auto span = [&](std::string_view view) {
+    return Span{static_cast<std::uint32_t>(view.empty() ? 0 : view.data() - text.data()),
+                static_cast<std::uint32_t>(view.size())};
+  };
+  const Header header{
+      .version = kVersion,
+      .is_null = entry.kind == Entry::Kind::null,
+      .must_revalidate = entry.must_revalidate,
+      .status = static_cast<std::uint16_t>(entry.status),
+      .writer = writer,
+      .lineage = entry.stamp.lineage,
+      .clock = entry.stamp.clock,
+      .requested = count(entry.requested),
+      .born = count(entry.born),
+      .expires = count(entry.expires),
+      .stale_limit = count(entry.stale_limit),
+      .stale_if_error = entry.stale_if_error.count(),
+      .head = span(entry.head),
+      .body = span(entry.body),
+      .etag = span(entry.etag),
+      .last_modified = span(entry.last_modified),
+      .vary = span(entry.vary),
+      .selection = span(entry.selection),
+  };
+  std::string bytes;
+  bytes.reserve(sizeof header + text.size() + sizeof(Checksum));
+  bytes.append(bytes_of(header)).append(text);
+  bytes.append(bytes_of(Checksum(hash64(bytes, seal))));
+  return bytes;
+}
+
+Decoded decode(std::string bytes, std::uint64_t seal) {
+  if (bytes.size() < sizeof(Header) + sizeof(Checksum) || bytes[0] != kVersion) return {};
+  const std::size_t sealed_size = bytes.size() - sizeof(Checksum);
+  if (!bytes.ends_with(bytes_of(Checksum(hash64({bytes.data(), sealed_size}, seal))))) return {};
+
+  auto entry = std::make_shared<Entry>();
+  entry->storage = std::move(bytes);
+  Header header;
+  std::memcpy(&header, entry->storage.data(), sizeof header);
+  const std::string_view text = std::string_view(entry->storage).substr(sizeof header, sealed_size - sizeof header);
+
+  bool is_sound = header.is_null != 0 || (header.status >= 200 && header.status <= 999);
+  const auto view = [&](Span span) {
+    is_sound = is_sound && std::uint64_t{span.offset} + span.size <= text.size();
+    return is_sound ? text.substr(span.offset, span.size) : std::string_view();
+  };
+  // The bounds keep sums and differences of times from overflowing.
+  const auto time = [&](std::int64_t nanoseconds) {
+    return WallTime(std::clamp(Duration(nanoseconds), -kForever, 3 * kForever));
+  };
+  entry->kind = header.is_null != 0 ? Entry::Kind::null : Entry::Kind::response;
+  entry->must_revalidate = header.must_revalidate != 0;
+  entry->status = header.status;
+  entry->stamp = {header.lineage, header.clock};
+  entry->requested = time(header.requested);
+  entry->born = time(header.born);
+  entry->expires = time(header.expires);
+  entry->stale_limit = time(header.stale_limit);
+  entry->stale_if_error = std::clamp<Duration>(Duration(header.stale_if_error.value()), 0s, kForever);
+  entry->head = view(header.head);
+  entry->body = view(header.body);
+  entry->etag = view(header.etag);
+  entry->last_modified = view(header.last_modified);
+  entry->vary = view(header.vary);
+  entry->selection = view(header.selection);
+  if (!is_sound) return {};
+  return {std::move(entry), header.writer};
+}
+
+}  // namespace bloomgate::cache

@@ -1,0 +1,84 @@
+#include "cache/directives.hpp"
+
+#include <array>
+
+namespace bloomgate::cache {
+namespace {
+
+constexpr auto kFlags = std::to_array<std::pair<std::string_view, bool CacheControl::*>>({
+    {"no-store", &CacheControl::no_store},
+    {"no-cache", &CacheControl::no_cache},
+    {"private", &CacheControl::is_private},
+    {"public", &CacheControl::is_public},
+    {"must-revalidate", &CacheControl::must_revalidate},
+    {"proxy-revalidate", &CacheControl::proxy_revalidate},
+    {"must-understand", &CacheControl::must_understand},
+    {"only-if-cached", &CacheControl::only_if_cached},
+});
+
+constexpr auto kNumbers = std::to_array<std::pair<std::string_view, std::optional<Duration> CacheControl::*>>({
+    {"max-age", &CacheControl::max_age},
+    {"s-maxage", &CacheControl::s_maxage},
+    {"stale-if-error", &CacheControl::stale_if_error},
+    {"min-fresh", &CacheControl::min_fresh},
+    {"max-stale", &CacheControl::max_stale},
+});
+
+// `argument` is what follows a directive's name: =60 or ="60".
+Duration seconds_in(std::string_view argument) {
+  if (!argument.starts_with('=')) return 0s;
+  argument.remove_prefix(1);
+  if (argument.size() > 1 && argument.starts_with('"') && argument.ends_with('"')) {
+    argument = argument.substr(1, argument.size() - 2);
+  }
+  return parse_delta_seconds(argument).value_or(0s);
+}
+
+void apply(std::string_view directive, CacheControl& control) {
+  const std::string_view name = directive.substr(0, directive.find_first_of("=; \t"));
+  const std::string_view argument = directive.substr(name.size());
+  for (const auto& [known, flag] : kFlags) {
+    if (iequals(name, known)) control.*flag = true;
+  }
+  for (const auto& [known, number] : kNumbers) {
+    if (!iequals(name, known) || control.*number) continue;
+    control.*number = number == &CacheControl::max_stale && argument.empty() ? kForever : seconds_in(argument);
+  }
+}
+
+}  // namespace
+
+std::optional<Duration> parse_delta_seconds(std::string_view text) {
+  if (text.empty() || !std::ranges::all_of(text, is_digit)) return std::nullopt;
+  const auto seconds = parse_number<std::int32_t>(text);
+  return seconds ? std::chrono::seconds(*seconds) : kForever;
+}
+
+std::string_view take_member(std::string_view& list) {
+  std::size_t end = 0;
+  bool quoted = false;
+  for (; end < list.size() && (quoted || list[end] != ','); ++end) {
+    if (list[end] == '"') quoted = !quoted;
+    // Escapes count outside quotes too, so that only one quote in a list can be left open and cause a second scan.
+    if (list[end] == '\\' && list.substr(end + 1, 1) != ",") ++end;
+  }
+  // A quote that never closes must not hide a later `private`.
+  if (quoted) return trim(take_until(list, ','));
+  const std::string_view member = list.substr(0, end);
+  list.remove_prefix(std::min(list.size(), end + 1));
+  return trim(member);
+}
+
+CacheControl CacheControl::parse(const http::Fields& fields) {
+  CacheControl control;
+  bool found = false;
+  for (const http::Field& field : fields) {
+    if (!iequals(field.name, "cache-control")) continue;
+    found = true;
+    for (std::string_view list = field.value; !list.empty();) apply(take_member(list), control);
+  }
+  if (!found) control.no_cache = fields.lists("pragma", "no-cache");
+  return control;
+}
+
+}  // namespace bloomgate::cache

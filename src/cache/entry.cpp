@@ -1,0 +1,136 @@
+#include "cache/entry.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/random.hpp"
+#include "cache/assemble.hpp"
+#include "cache/digest.hpp"
+#include "cache/directives.hpp"
+#include "http/date.hpp"
+
+namespace bloomgate::cache {
+namespace {
+
+constexpr Duration kMarkerLifetime = 5s;
+
+void set_origin(Entry& entry, Stamp stamp, WallTime requested) {
+  entry.stamp = stamp;
+  entry.requested = entry.born = requested;
+}
+
+std::shared_ptr<Entry> make_bare(Entry::Kind kind, Stamp stamp, WallTime requested) {
+  auto entry = std::make_shared<Entry>();
+  entry->kind = kind;
+  entry->must_revalidate = true;
+  set_origin(*entry, stamp, requested);
+  return entry;
+}
+
+// Other fields are compared as lists, in which space around a comma means nothing (RFC 9111 section 4.1).
+bool is_free_text(std::string_view name) {
+  return iequals(name, "user-agent") || iequals(name, "referer") || iequals(name, "cookie") ||
+         iequals(name, "authorization");
+}
+
+Digest digest_selection(const http::Request& request, std::string_view vary) {
+  thread_local std::string text;
+  text.clear();
+  while (!vary.empty()) {
+    const std::string_view name = take_until(vary, ',');
+    for (const http::Field& field : request.fields) {
+      if (!iequals(field.name, name)) continue;
+      std::string_view rest = field.value;
+      do {
+        text.append(is_free_text(name) ? std::exchange(rest, {}) : take_member(rest)).push_back('\r');
+      } while (!rest.empty());
+    }
+    text.push_back('\n');
+  }
+  return digest_of({text});
+}
+
+}  // namespace
+
+std::shared_ptr<Entry> assemble(int status, const Content& content) {
+  auto entry = std::make_shared<Entry>();
+  entry->status = status;
+  std::string& storage = entry->storage;
+  storage.reserve(content.head.size() + content.body.size() + content.vary.size() + content.selection.size());
+  const auto keep = [&](std::string_view text) {
+    const std::size_t start = storage.size();
+    return std::string_view(storage.append(text)).substr(start);
+  };
+  entry->head = keep(content.head);
+  entry->body = keep(content.body);
+  entry->vary = keep(content.vary);
+  entry->selection = keep(content.selection);
+  for_each_field(entry->head, [&](std::string_view name, std::string_view value) {
+    if (iequals(name, "etag")) entry->etag = value;
+    if (iequals(name, "last-modified")) entry->last_modified = value;
+  });
+  return entry;
+}
+
+Duration jittered(Duration ttl) {
+  return std::chrono::duration_cast<Duration>(std::min(ttl, kForever) * (1 - random_fraction() / 10));
+}
+
+void set_expiry(Entry& entry, WallTime expires, const Policy& policy) {
+  const WallTime cap = entry.requested + std::min(policy.max_lifetime, kForever);
+  entry.expires = std::min(expires, cap);
+  entry.stale_limit = entry.must_revalidate ? entry.expires : cap;
+  entry.stale_if_error = entry.must_revalidate ? 0s : std::clamp(policy.stale_if_error, entry.stale_if_error, kForever);
+}
+
+EntryPtr make_json_entry(std::string_view json, const Policy& policy, Stamp stamp, WallTime requested) {
+  const std::string head = fmt::format("HTTP/1.1 200 OK\r\n{}Content-Type: application/json\r\nETag: \"{:016x}\"\r\n",
+                                       http::date_field(requested), hash64(json));
+  auto entry = assemble(200, {head, json});
+  set_origin(*entry, stamp, requested);
+  set_expiry(*entry, requested + jittered(policy.ttl), policy);
+  return entry;
+}
+
+EntryPtr make_null_entry(const Policy& policy, Stamp stamp, WallTime requested) {
+  auto entry = make_bare(Entry::Kind::null, stamp, requested);
+  set_expiry(*entry, requested + jittered(policy.null_ttl), policy);
+  return entry;
+}
+
+EntryPtr make_tombstone(Stamp stamp, std::uint64_t filter_generation, WallTime requested) {
+  auto entry = make_bare(Entry::Kind::tombstone, stamp, requested);
+  entry->filter_generation = filter_generation;
+  entry->expires = entry->stale_limit = WallTime::max();
+  return entry;
+}
+
+EntryPtr make_uncacheable_marker(Stamp stamp, WallTime now) {
+  auto entry = make_bare(Entry::Kind::uncacheable, stamp, now);
+  entry->expires = entry->stale_limit = now + kMarkerLifetime;
+  return entry;
+}
+
+bool is_fresh(const Entry& entry, WallTime now, const RequestDirectives& directives) {
+  if (entry.kind != Entry::Kind::response) return now < entry.expires;
+  if (directives.no_cache || (directives.max_age && now - entry.born >= *directives.max_age)) return false;
+  return now + directives.min_fresh < std::min(entry.expires + directives.max_stale, entry.stale_limit);
+}
+
+bool may_replace_error(const Entry& entry, const Policy& policy, WallTime now) {
+  // An old error is no better than a new one, and an old 404 may be a false one.
+  if (entry.kind != Entry::Kind::response || entry.status >= 400 || entry.must_revalidate) return false;
+  const Duration window = std::max(policy.stale_if_error, entry.stale_if_error);
+  return window > 0s && now - entry.expires < window;
+}
+
+bool vary_matches(const Entry& entry, const http::Request& request) {
+  return entry.vary.empty() || entry.selection == bytes_of(digest_selection(request, entry.vary));
+}
+
+std::string selection_of(const http::Request& request, std::string_view vary) {
+  return vary.empty() ? std::string() : std::string(bytes_of(digest_selection(request, vary)));
+}
+
+}  // namespace bloomgate::cache

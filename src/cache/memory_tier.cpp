@@ -1,0 +1,256 @@
+#include "cache/memory_tier.hpp"
+
+#include <bit>
+#include <list>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "base/hash.hpp"
+#include "base/random.hpp"
+
+namespace bloomgate::cache {
+namespace {
+
+constexpr std::size_t kMaxShards = 64;
+constexpr std::size_t kSmallQueueShare = 10;  // one part in this many
+constexpr std::size_t kBytesPerGhost = 1024;
+
+// What malloc takes for a block of this size.
+constexpr std::size_t block(std::size_t size) {
+  return (size + 8 + 15) / 16 * 16;
+}
+
+bool contradicts(const Item& old, Place place, const Entry& entry) {
+  if (old.place().resource() != place.resource()) return false;
+  if (old.text.size() == old.resource_size || place.text.size() == place.resource_size) return true;
+  return old.text == place.text && (old.entry->vary != entry.vary || old.entry->selection == entry.selection);
+}
+
+bool is_later(const Stamp& a, const Stamp& b) {
+  return a.lineage == b.lineage && a.clock > b.clock;
+}
+
+}  // namespace
+
+class alignas(64) MemoryTier::Shard {
+ public:
+  explicit Shard(std::size_t budget) : ghosts_(budget / kBytesPerGhost + 1), budget_(budget) {
+    budget_ -= std::min(budget_, ghost_bytes());
+  }
+
+  std::shared_ptr<Item> find(std::uint64_t resource_hash, Place place, const http::Request* request) {
+    const std::lock_guard lock(mutex_);
+    for (auto [at, end] = index_.equal_range(resource_hash); at != end; ++at) {
+      if (at->second->item->answers(place, request)) return at->second->item;
+    }
+    return nullptr;
+  }
+
+  EntryPtr latest_response(std::uint64_t resource_hash, std::string_view resource) {
+    const std::lock_guard lock(mutex_);
+    const EntryPtr* latest = nullptr;
+    for (auto [at, end] = index_.equal_range(resource_hash); at != end; ++at) {
+      const Item& item = *at->second->item;
+      if (item.entry->kind != Entry::Kind::response || item.place().resource() != resource) continue;
+      if (latest == nullptr || item.entry->requested > (*latest)->requested) latest = &item.entry;
+    }
+    return latest != nullptr ? *latest : nullptr;
+  }
+
+  void put(std::uint64_t resource_hash, std::uint64_t place_hash, Place place, const EntryPtr& entry) {
+    Queue incoming;
+    Node& node = incoming.emplace_back(Node{std::make_shared<Item>(), resource_hash, place_hash});
+    node.item->text = std::string(place.text);
+    node.item->resource_size = place.resource_size;
+    node.item->entry = entry;
+    node.bytes = cost_of(*node.item);
+
+    Queue removed;  // freed after the lock is released
+    const std::lock_guard lock(mutex_);
+    if (!displace_contradicted(node, removed) || node.bytes > budget_ / 2) return;
+    if (index_.count(resource_hash) >= kMaxVariants) remove(least_used_variant(resource_hash), removed);
+    node.in_main = node.in_main || ghost_of(place_hash) == fingerprint(place_hash);
+    while (small_bytes_ + main_bytes_ + index_bytes() + node.bytes > budget_ && !index_.empty()) evict_one(removed);
+
+    index_.emplace(resource_hash, incoming.begin());
+    (node.in_main ? main_bytes_ : small_bytes_) += node.bytes;
+    Queue& queue = node.in_main ? main_ : small_;
+    queue.splice(queue.end(), incoming);
+  }
+
+  void erase(std::uint64_t resource_hash) {
+    Queue removed;
+    const std::lock_guard lock(mutex_);
+    for (auto at = index_.find(resource_hash); at != index_.end(); at = index_.find(resource_hash)) remove(at, removed);
+  }
+
+  std::size_t bytes() const {
+    const std::lock_guard lock(mutex_);
+    return index_.empty() ? 0 : small_bytes_ + main_bytes_ + index_bytes() + ghost_bytes();
+  }
+
+  std::size_t entries() const {
+    const std::lock_guard lock(mutex_);
+    return index_.size();
+  }
+
+  std::uint64_t removed_bytes() const { return removed_bytes_.load(std::memory_order_relaxed); }
+
+ private:
+  struct Node {
+    std::shared_ptr<Item> item;
+    std::uint64_t resource_hash;
+    std::uint64_t place_hash;
+    std::size_t bytes = 0;
+    bool in_main = false;
+  };
+  using Queue = std::list<Node>;                                          // the oldest first
+  using Index = std::unordered_multimap<std::uint64_t, Queue::iterator>;  // by resource
+
+  static std::size_t cost_of(const Item& item) {
+    constexpr std::size_t kLinks = 2 * sizeof(void*);  // of a list's node, or a shared object's counts
+    constexpr std::size_t kFixed = block(sizeof(Item) + kLinks) + block(sizeof(Entry) + kLinks) +
+                                   block(sizeof(Node) + kLinks) + block(sizeof(Index::value_type) + sizeof(void*));
+    return kFixed + block(item.text.capacity() + 1) + block(item.entry->storage.capacity() + 1);
+  }
+
+  std::size_t index_bytes() const { return index_.bucket_count() * sizeof(void*); }
+  std::size_t ghost_bytes() const { return ghosts_.size() * sizeof(ghosts_[0]); }
+  std::uint32_t& ghost_of(std::uint64_t place_hash) { return ghosts_[place_hash % ghosts_.size()]; }
+  static std::uint32_t fingerprint(std::uint64_t place_hash) { return place_hash >> 32 | 1; }
+
+  // False if the node is the one that is out of date. Otherwise it takes over the standing of those that it replaces.
+  bool displace_contradicted(Node& node, Queue& removed) {
+    const Item& item = *node.item;
+    for (auto [at, end] = index_.equal_range(node.resource_hash); at != end;) {
+      const Node& old = *at->second;
+      if (!contradicts(*old.item, item.place(), *item.entry)) {
+        ++at;
+        continue;
+      }
+      if (is_later(old.item->entry->stamp, item.entry->stamp)) return false;
+      node.in_main = node.in_main || old.in_main || old.item->uses > 0;
+      remove(at++, removed);
+    }
+    return true;
+  }
+
+  // If all have been used, their counts decay, so that variants which were once popular do not stay for ever.
+  Index::iterator least_used_variant(std::uint64_t resource_hash) {
+    const auto [first, end] = index_.equal_range(resource_hash);
+    const auto least = std::min_element(first, end, [](const auto& a, const auto& b) {
+      const auto rank = [](const Item& item) { return std::pair(item.uses.load(), item.entry->requested); };
+      return rank(*a.second->item) < rank(*b.second->item);
+    });
+    if (least->second->item->uses > 0) {
+      for (auto at = first; at != end; ++at) forget_one_use(*at->second->item);
+    }
+    return least;
+  }
+
+  static void forget_one_use(Item& item) {
+    item.uses.store(std::max(item.uses.load(std::memory_order_relaxed) - 1, 0), std::memory_order_relaxed);
+  }
+
+  void evict_one(Queue& removed) {
+    // Readers raise the counts without the lock, so the number of second chances needs a bound of its own.
+    for (std::size_t chances = index_.size() * (Item::kMaxUses + 1);; --chances) {
+      const bool from_small = main_.empty() || small_bytes_ > budget_ / kSmallQueueShare;
+      Queue& queue = from_small ? small_ : main_;
+      Node& node = queue.front();
+      if (node.item->uses == 0 || chances == 0) {
+        if (from_small) ghost_of(node.place_hash) = fingerprint(node.place_hash);
+        auto at = index_.equal_range(node.resource_hash).first;
+        while (at->second != queue.begin()) ++at;
+        return remove(at, removed);
+      }
+      if (from_small) {
+        node.in_main = true;
+        small_bytes_ -= node.bytes;
+        main_bytes_ += node.bytes;
+      }
+      forget_one_use(*node.item);
+      main_.splice(main_.end(), queue, queue.begin());
+    }
+  }
+
+  void remove(Index::iterator at, Queue& removed) {
+    const Queue::iterator node = at->second;
+    node->item->removed.store(true, std::memory_order_release);
+    (node->in_main ? main_bytes_ : small_bytes_) -= node->bytes;
+    removed_bytes_.store(removed_bytes() + node->bytes, std::memory_order_relaxed);
+    removed.splice(removed.end(), node->in_main ? main_ : small_, node);
+    index_.erase(at);
+  }
+
+  mutable std::mutex mutex_;
+  Index index_;
+  Queue small_;
+  Queue main_;
+  std::vector<std::uint32_t> ghosts_;  // places lately evicted from the small queue, which go to the main one on return
+  std::size_t budget_;
+  std::size_t small_bytes_ = 0;
+  std::size_t main_bytes_ = 0;
+  std::atomic<std::uint64_t> removed_bytes_{0};
+};
+
+MemoryTier::MemoryTier(std::size_t budget, std::size_t max_entry_bytes) : budget_(budget), seed_(secret_random()) {
+  // Each shard must have room for a few of the largest entries.
+  const std::size_t min_shard_bytes = std::max<std::size_t>(4 * max_entry_bytes, std::size_t{1} << 20);
+  const std::size_t count = std::bit_floor(std::clamp<std::size_t>(budget / min_shard_bytes, 1, kMaxShards));
+  for (std::size_t i = 0; i < count; ++i) shards_.push_back(std::make_unique<Shard>(budget / count));
+}
+
+MemoryTier::~MemoryTier() = default;
+
+std::uint64_t MemoryTier::hash(std::string_view text) const {
+  return hash64(text, seed_);
+}
+
+MemoryTier::Shard& MemoryTier::shard_of(std::uint64_t resource_hash) {
+  return *shards_[resource_hash >> 32 & (shards_.size() - 1)];
+}
+
+std::shared_ptr<Item> MemoryTier::find(Place place, const http::Request* request) {
+  const std::uint64_t resource_hash = hash(place.resource());
+  return shard_of(resource_hash).find(resource_hash, place, request);
+}
+
+EntryPtr MemoryTier::latest_response(std::string_view resource) {
+  if (is_unused()) return nullptr;
+  const std::uint64_t resource_hash = hash(resource);
+  return shard_of(resource_hash).latest_response(resource_hash, resource);
+}
+
+void MemoryTier::put(Place place, const EntryPtr& entry) {
+  if (budget_ == 0) return;
+  if (is_unused()) is_used_ = true;
+  const std::uint64_t resource_hash = hash(place.resource());
+  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry);
+}
+
+void MemoryTier::erase(std::string_view resource) {
+  const std::uint64_t resource_hash = hash(resource);
+  shard_of(resource_hash).erase(resource_hash);
+}
+
+std::size_t MemoryTier::bytes() const {
+  std::size_t total = 0;
+  for (const auto& shard : shards_) total += shard->bytes();
+  return total;
+}
+
+std::size_t MemoryTier::entries() const {
+  std::size_t total = 0;
+  for (const auto& shard : shards_) total += shard->entries();
+  return total;
+}
+
+std::uint64_t MemoryTier::removed_bytes() const {
+  std::uint64_t total = 0;
+  for (const auto& shard : shards_) total += shard->removed_bytes();
+  return total;
+}
+
+}  // namespace bloomgate::cache

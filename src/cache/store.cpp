@@ -1,0 +1,147 @@
+#include "cache/store.hpp"
+
+#include "cache/front_table.hpp"
+#include "cache/redis_tier.hpp"
+
+namespace bloomgate::cache {
+namespace {
+
+constexpr Duration kSweepInterval = 500ms;
+
+}  // namespace
+
+struct Store::Impl {
+  Impl(const StoreOptions& options, std::optional<redis::Options> redis)
+      : options(options),
+        redis(std::move(redis)),
+        memory(options.memory_bytes, options.max_entry_bytes),
+        tombstones(options.tombstone_bytes, 0) {}
+
+  StoreOptions options;
+  std::optional<redis::Options> redis;
+  MemoryTier memory;
+  MemoryTier tombstones;
+  Invalidations invalidations;
+  RedisHealth redis_health;
+  std::uint64_t process = secret_random();
+};
+
+Store::Store(const StoreOptions& options, std::optional<redis::Options> redis)
+    : impl_(std::make_unique<Impl>(options, std::move(redis))) {
+  // A bad file must fail here, and not later on each loop.
+  if (has_redis() && impl_->redis->secure) net::make_client_tls(impl_->redis->trust);
+}
+
+Store::~Store() = default;
+
+const StoreOptions& Store::options() const {
+  return impl_->options;
+}
+
+Usage Store::usage() const {
+  return {impl_->memory.bytes(), impl_->memory.entries(), impl_->tombstones.entries()};
+}
+
+bool Store::has_redis() const {
+  return impl_->redis.has_value();
+}
+
+std::string Store::redis_problem() const {
+  return has_redis() ? impl_->redis_health.problem() : std::string();
+}
+
+struct Tiers::Impl {
+  Impl(Store::Impl& shared, net::Loop& loop)
+      : shared(shared),
+        variants(shared.memory),
+        nulls(shared.memory),
+        tombstones(shared.tombstones),
+        sweeper(loop, [this] { sweep(); }) {
+    if (shared.redis) redis.emplace(loop, *shared.redis, shared.redis_health, shared.invalidations, shared.process);
+    sweeper.expire_after(kSweepInterval);
+  }
+
+  void sweep() {
+    for (FrontTable* table : {&variants, &nulls, &tombstones}) table->sweep();
+    sweeper.expire_after(kSweepInterval);
+  }
+
+  bool was_invalidated(std::string_view resource, const Entry& entry) const {
+    return shared.invalidations.happened_since(resource, entry.requested);
+  }
+
+  // False if the entry is not to be stored anywhere.
+  bool keep_in_memory(const Key& key, const EntryPtr& entry) {
+    const std::string_view resource = key.resource();
+    if (entry->body.size() > shared.options.max_entry_bytes || was_invalidated(resource, *entry)) return false;
+    if (entry->kind == Entry::Kind::tombstone) {
+      shared.memory.erase(resource);
+      shared.tombstones.put(Place::of(resource), entry);
+    } else {
+      shared.memory.put(entry->kind == Entry::Kind::null ? Place::of(resource) : Place::of(key), entry);
+    }
+    // Another thread may have invalidated the resource between the check and the insertion.
+    if (!was_invalidated(resource, *entry)) return true;
+    erase_from_memory(resource);
+    return false;
+  }
+
+  void erase_from_memory(std::string_view resource) {
+    shared.memory.erase(resource);
+    shared.tombstones.erase(resource);
+  }
+
+  Store::Impl& shared;
+  FrontTable variants;
+  FrontTable nulls;
+  FrontTable tombstones;
+  std::optional<RedisTier> redis;
+  net::Timer sweeper;
+};
+
+Tiers::Tiers(Store& store, net::Loop& loop) : impl_(std::make_unique<Impl>(*store.impl_, loop)) {}
+
+Tiers::~Tiers() = default;
+
+const EntryPtr& Tiers::find(const Key& key, const http::Request& request) {
+  return impl_->variants.find(Place::of(key), &request);
+}
+
+const EntryPtr& Tiers::find_null(std::string_view resource) {
+  return impl_->nulls.find(Place::of(resource), nullptr);
+}
+
+const EntryPtr& Tiers::find_tombstone(std::string_view resource) {
+  return impl_->tombstones.find(Place::of(resource), nullptr);
+}
+
+EntryPtr Tiers::find_any(std::string_view resource) {
+  return impl_->shared.memory.latest_response(resource);
+}
+
+bool Tiers::find_in_redis(const Key& key, const http::Request& request, std::uint64_t lineage,
+                          std::function<void(Found)> done) {
+  return impl_->redis && lineage != 0 && impl_->redis->find(key, request, lineage, std::move(done));
+}
+
+void Tiers::put(const Key& key, const EntryPtr& entry) {
+  if (!impl_->keep_in_memory(key, entry) || !impl_->redis || entry->stamp.lineage == 0) return;
+  if (entry->kind == Entry::Kind::response || entry->kind == Entry::Kind::null) impl_->redis->put(key, *entry);
+  if (entry->kind == Entry::Kind::tombstone) impl_->redis->erase(key.resource(), entry->stamp.lineage);
+}
+
+void Tiers::promote(const Key& key, const EntryPtr& entry) {
+  if (impl_->shared.options.memory_bytes > 0) impl_->keep_in_memory(key, entry);
+}
+
+void Tiers::invalidate(std::string_view resource, std::uint64_t lineage, WallTime now) {
+  impl_->shared.invalidations.record(resource, now);
+  impl_->erase_from_memory(resource);
+  if (impl_->redis && lineage != 0) impl_->redis->erase(resource, lineage);
+}
+
+bool Tiers::was_invalidated(std::string_view resource, const Entry& entry) const {
+  return impl_->was_invalidated(resource, entry);
+}
+
+}  // namespace bloomgate::cache
