@@ -14,6 +14,7 @@ namespace bloomgate::keyset {
 
 // A hold on a key set and on what its answers depend on. Workers read it through a Witness.
 class Watch;
+class PollBoard;
 
 // How far a command got. It always takes effect on this replica.
 struct Delivery {
@@ -25,7 +26,7 @@ struct Delivery {
 // stop() blocks. Callbacks run once, on one of those threads, and must not block; after stop() none runs.
 class Registry {
  public:
-  Registry(RegistryOptions options, const std::optional<redis::Options>& redis);
+  Registry(const RegistryOptions& options, const std::optional<redis::Options>& redis);
   ~Registry();
 
   // Equal key sets share one filter, which is dropped when the last watch on it is.
@@ -51,14 +52,15 @@ class Registry {
   void purge(const std::shared_ptr<Watch>& watch, std::optional<std::string> key, Delivered done = {});
 
   // Has every running replica, this one too, call its handler for the topic. This one's is called before `done`.
-  void broadcast(std::string topic, std::string text, Delivered done = {});
-  void on_broadcast(std::string topic, std::function<void(const std::string& text)> handler);
-
-  struct Impl;
+  void broadcast(const std::string& topic, std::string text, Delivered done = {});
+  void on_broadcast(const std::string& topic, std::function<void(const std::string& text)> handler);
 
  private:
   friend class Fence;
-  std::shared_ptr<Impl> impl_;
+  std::shared_ptr<PollBoard> poll_board() const;
+
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace bloomgate::keyset

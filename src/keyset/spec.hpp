@@ -4,11 +4,12 @@
 #include <vector>
 
 #include "base/clock.hpp"
+#include "filter/filter.hpp"
 #include "postgres/source.hpp"
 
 namespace bloomgate::keyset {
 
-enum class FilterKind { plain, counting };
+using FilterKind = filter::Kind;
 
 // A set of keys. Equal specs share one filter.
 struct KeySetSpec {
@@ -35,6 +36,9 @@ struct WatchSpec {
 struct RegistryOptions {
   std::string connection_string;
   std::chrono::minutes rebuild_at = 3h;  // local time of day
+  Duration rebuild_spread = 10min;       // each replica picks a moment within this long after it
+  WallTime (*wall_clock)() = wall_now;   // what the nightly rebuild goes by
+  Duration log_retention = 30min;        // how far back a replica or a shared filter can catch up from
   double polls_per_second = 2000;
   Duration fence_timeout = 250ms;
   Duration lookup_timeout = 2s;

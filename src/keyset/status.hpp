@@ -78,7 +78,7 @@ struct FeedStatus {
   std::uint64_t changes = 0;  // log rows applied
   std::optional<Duration> last_poll_age;
   Histogram round_trips;
-  std::uint64_t log_rows = 0;  // both as of the last pruning
+  std::uint64_t log_rows = 0;  // both as of a few seconds ago
   std::uint64_t log_bytes = 0;
 };
 

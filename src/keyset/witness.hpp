@@ -47,7 +47,7 @@ class Witness {
   // Whether the latest filter, trusted or not, lacks the key. It proves nothing. False if there never was one.
   bool last_filter_lacks(std::string_view key);
 
-  // Take it before reading what it will vouch for. While changes cannot be followed, it is one that is never current.
+  // Take it before reading what it will vouch for. While a table cannot be followed, it is one that is never current.
   cache::Stamp stamp();
   bool is_current(const cache::Stamp& stamp, std::string_view key);
 

@@ -1,0 +1,77 @@
+#include "keyset/log_keeper.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace bloomgate::keyset {
+namespace {
+
+constexpr Duration kReadTimeout = 10s;  // readiness waits for this; past it the cache merely starts cold
+constexpr Duration kPruneTimeout = 5min;
+constexpr Duration kTendInterval = 2s;
+constexpr int kPrunesPerRetention = 30;
+
+}  // namespace
+
+LogKeeper::LogKeeper(const RegistryOptions& options)
+    : retention_(options.log_retention), feed_(options.connection_string) {}
+
+void LogKeeper::stop() {
+  feed_.interrupt();
+  thread_.stop();
+}
+
+void LogKeeper::start(std::shared_ptr<const PollBoard> board) {
+  board_ = std::move(board);
+  thread_.post([this] { tend(); }, std::min(kTendInterval, retention_));
+}
+
+void LogKeeper::read_past(Attachment attachment) {
+  thread_.post([this, attachment = std::move(attachment)] {
+    try {
+      mark_retained(attachment);
+    } catch (const std::exception& error) {
+      log::info("{}: entries cached before now will not be used: {}", attachment.source.table, error.what());
+    }
+    attachment.trail->reading_log = false;
+  });
+}
+
+// The log does not say at which clock a row appeared, so all of it counts as having happened at the attachment.
+void LogKeeper::mark_retained(const Attachment& attachment) {
+  const Ledger& ledger = *attachment.ledger;
+  Trail& trail = *attachment.trail;
+  const auto touch = [&](std::string_view key, int) {
+    Mark& mark = attachment.source.columns.empty() ? trail.floor : ledger.mark(trail, ledger.hash(key));
+    mark.raise(attachment.cursor.clock, Mark::kLongAgo);
+  };
+  for (const auto& message : feed_.retained_messages(attachment.cursor, kReadTimeout)) {
+    const auto command = Command::decode(message);
+    if (!command || !command->is_purge() || !command->concerns(attachment.source)) continue;
+    if (command->kind == Command::Kind::purge) return;
+    touch(command->text, 0);
+  }
+  const postgres::LogState log = feed_.replay(attachment.source, {}, attachment.cursor, touch, kReadTimeout);
+  if (log.epoch == attachment.cursor.epoch) trail.blind_until = std::min(log.horizon, attachment.cursor.clock);
+}
+
+void LogKeeper::tend() {
+  thread_.post([this] { tend(); }, std::min(kTendInterval, retention_));
+  if (!board_->is_up()) return;
+  try {
+    if (steady_now() >= next_prune_) {
+      next_prune_ = steady_now() + retention_ / kPrunesPerRetention;
+      feed_.prune(retention_, kPruneTimeout);
+    }
+    const postgres::LogSize size = feed_.log_size(kReadTimeout);
+    bytes_ = size.bytes;
+    rows_ = size.estimated_rows;
+  } catch (const std::exception& error) {
+    if (board_->is_up() && std::exchange(last_failure_, error.what()) != error.what()) {
+      log::warning("cannot prune or measure the feed's log: {}", error.what());
+    }
+  }
+}
+
+}  // namespace bloomgate::keyset
