@@ -15,6 +15,8 @@ foreach(module IN LISTS BLOOMGATE_MODULES)
   add_subdirectory(src/${module})
 endforeach()
 
+add_subdirectory(bench/filter EXCLUDE_FROM_ALL)
+
 if(BLOOMGATE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <utility>
 
 #include "base/log.hpp"
 
@@ -65,7 +66,7 @@ void Builder::refresh_shared_copy() {
   const postgres::Cursor now = prepare();
   if (!shared_->claim(kUploadClaim)) return;
   const auto manifest = shared_->manifest();
-  if (!manifest || manifest->cursor.clock >= now.clock) return;
+  if (!manifest || manifest->cursor.clock > now.clock) return;
   if (wall_now() - manifest->upload_time() < refresh_interval(context_.options) / 2) return;
   if (manifest->fingerprints != key_set_.view.get()->build->fingerprints) return;
   // The live filter is being written, so it cannot be copied as of any one cursor.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/hash.hpp"
 #include "base/log.hpp"
@@ -126,7 +127,8 @@ void Follower::mark_touched(const postgres::Source& source, const Table& table, 
     table.trail->floor.raise(poll.cursor.clock, now);
     return;
   }
-  for (const auto& change : changes) ledger_->mark(*table.trail, ledger_->hash(change.key)).raise(poll.cursor.clock, now);
+  for (const auto& change : changes)
+    ledger_->mark(*table.trail, ledger_->hash(change.key)).raise(poll.cursor.clock, now);
 }
 
 void Follower::update_filter(Followed& followed, const postgres::Poll& poll) {

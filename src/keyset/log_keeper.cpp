@@ -1,6 +1,7 @@
 #include "keyset/log_keeper.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.hpp"
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -98,7 +99,8 @@ void Scheduler::work() {
   for (tidy(lock); !stopped_; tidy(lock)) {
     const Instant now = steady_now();
     std::optional<Reason> reason;
-    const auto plan = std::ranges::find_if(plans_, [&](const Plan& each) { return (reason = due(each, now)).has_value(); });
+    const auto plan =
+        std::ranges::find_if(plans_, [&](const Plan& each) { return (reason = due(each, now)).has_value(); });
     if (plan == plans_.end()) {
       changed_.wait_until(lock, next_look(now));
       continue;
@@ -256,7 +258,8 @@ void Scheduler::record(Plan& plan, Reason reason, const Outcome& outcome) {
     ++plan.failed;
     const int failures = ++plan.failures_in_a_row;
     // An outage ends by itself and is cheap to probe. A mismatch costs a whole scan each time.
-    plan.not_before = now + back_off(failures, outcome.kind == Outcome::Kind::mismatch ? kLongestRetry : kLongestUrgentRetry);
+    plan.not_before =
+        now + back_off(failures, outcome.kind == Outcome::Kind::mismatch ? kLongestRetry : kLongestUrgentRetry);
     plan.at_leisure_not_before = now + back_off(failures, kLongestRetry);
   }
   plan.setup_fault = outcome.kind == Outcome::Kind::setup_fault ? report.failure : "";
