@@ -1,1 +1,4 @@
-bloomgate_module(postgres PUBLIC bloomgate_base PRIVATE PkgConfig::pqxx)
+bloomgate_module(postgres PUBLIC bloomgate_base PRIVATE PkgConfig::pqxx Threads::Threads)
+foreach(script format log poll triggers)
+  bloomgate_embed(bloomgate_postgres ${PROJECT_SOURCE_DIR}/sql/${script}.sql)
+endforeach()

@@ -81,6 +81,7 @@ class Feed {
   Poll poll(const Cursor& since, std::span<const Source> sources, Duration timeout);
 
   // Streams the source's changes that `to` sees and `from` does not. An empty `from` gives all that is retained.
+  // Throws SetupError if the source has a problem.
   LogState replay(const Source& source, const Cursor& from, const Cursor& to, const ChangeHandler& on_change,
                   Duration timeout);
 

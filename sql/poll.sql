@@ -1,0 +1,93 @@
+-- How gateways read the log. The planner settings keep every plan on its index, whatever the statistics say.
+
+-- The log rows of one source that `until` sees and `since` does not.
+CREATE OR REPLACE FUNCTION bloomgate.changes(wanted bigint, since pg_snapshot, until pg_snapshot)
+RETURNS SETOF bloomgate.change_log LANGUAGE sql STABLE AS $$
+  SELECT * FROM bloomgate.change_log
+  WHERE source = wanted AND xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(until)
+    AND pg_visible_in_snapshot(xid, until) AND key IS NOT NULL
+  UNION ALL
+  SELECT late.* FROM pg_snapshot_xip(since) was_open,
+    LATERAL (SELECT * FROM bloomgate.change_log WHERE source = wanted AND xid = was_open AND key IS NOT NULL OFFSET 0) late
+  WHERE pg_visible_in_snapshot(was_open, until)
+$$;
+
+-- A table with its partitions and inheritance children, and the transaction that linked each.
+CREATE OR REPLACE FUNCTION bloomgate.members(root oid) RETURNS TABLE (member oid, link xid) LANGUAGE sql STABLE AS $$
+  WITH RECURSIVE tree (member, link) AS (
+    SELECT root, NULL::xid
+    UNION ALL
+    SELECT child.* FROM tree, LATERAL (SELECT inhrelid, xmin FROM pg_inherits WHERE inhparent = member OFFSET 0) child)
+  SELECT * FROM tree
+$$;
+
+-- Differs whenever rows may have changed with no trigger firing: TRUNCATE, a rewrite, a swap by rename,
+-- ATTACH PARTITION, or any change to the key columns, the triggers or their function.
+CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  root   oid := coalesce(to_regclass(source.table_as_typed), to_regclass(source.table_folded));
+  logger name := 'bloomgate_' || to_hex(source.id);
+  logger_oid oid := to_regproc('bloomgate.' || logger);
+BEGIN
+  RETURN (
+    SELECT concat_ws('/',
+      (SELECT xmin FROM pg_proc WHERE oid = logger_oid),
+      (SELECT count(*) FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = logger_oid),
+      sum(hashtextextended(concat(member, '/', link, '/',
+        (SELECT relfilenode FROM pg_class WHERE oid = member), '/',
+        (SELECT concat(xmin, tgenabled) FROM pg_trigger WHERE tgrelid = member AND tgname = logger),
+        ARRAY(SELECT (SELECT concat(attnum, '/', xmin) FROM pg_attribute WHERE attrelid = member AND attname = key)
+              FROM unnest(source.columns) key)), 0)))
+    FROM bloomgate.members(root));
+END
+$$;
+
+-- Tells this server process from any other, also across a crash or a failover behind a pooler.
+CREATE OR REPLACE FUNCTION bloomgate.backend() RETURNS bigint LANGUAGE sql STABLE AS $$
+  SELECT (date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint + pg_backend_pid()
+$$;
+
+-- What is new since a snapshot, as lines of COPY's text format:
+--   format, backend, snapshot, epoch, horizon, a prepared transaction from before the epoch
+--   "m", message                   for each message, oldest first
+--   "s", fingerprint, overflowed   for each source, followed by
+--   delta, key                     for each of its changes
+CREATE OR REPLACE FUNCTION bloomgate.report(since pg_snapshot, sources bloomgate.watched_source[], max_changes integer)
+RETURNS text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET lock_timeout = '1s' AS $$
+DECLARE
+  until   pg_snapshot := pg_current_snapshot();
+  watched bloomgate.watched_source;
+  body    text;
+  lines   text;
+  total   bigint;
+BEGIN
+  since := coalesce(since, until);
+  body := array_to_string(ARRAY(SELECT E'\nm\t' || key FROM bloomgate.changes(0, since, until) ORDER BY xid), '');
+  FOREACH watched IN ARRAY sources LOOP
+    SELECT count(*), string_agg(concat(E'\n', delta, E'\t', replace(replace(key, E'\\', E'\\\\'), E'\n', E'\\n')), '')
+    INTO total, lines
+    FROM (SELECT delta, key FROM bloomgate.changes(watched.id, since, until)
+          LIMIT CASE WHEN max_changes = 0 THEN 0 WHEN watched.columns = '{}' THEN 1 ELSE max_changes + 1 END) batch;
+    body := concat(body, E'\ns\t', bloomgate.fingerprint(watched), E'\t', total > max_changes OR max_changes = 0,
+                   CASE WHEN total <= max_changes THEN lines END);
+  END LOOP;
+  -- Last, when the log is locked against TRUNCATE.
+  SELECT concat_ws(E'\t', epoch, horizon,
+                   (SELECT min(x::text) FROM unnest(prepared) x WHERE NOT pg_visible_in_snapshot(x, until)))
+  INTO lines FROM bloomgate.valid_state;
+  RETURN concat(concat_ws(E'\t', bloomgate.feed_format(), bloomgate.backend(), until, lines), body);
+END
+$$;
+
+-- NULL if no transaction has ended since the same backend last reported. That case reads no table, and the
+-- arguments stay text until they are needed, because it runs thousands of times a second.
+CREATE OR REPLACE FUNCTION bloomgate.poll(since text, backend bigint, sources text, max_changes integer)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF pg_current_snapshot()::text = since AND bloomgate.backend() = backend THEN RETURN NULL; END IF;
+  RETURN bloomgate.report(nullif(since, '')::pg_snapshot, sources::bloomgate.watched_source[], max_changes);
+END
+$$;

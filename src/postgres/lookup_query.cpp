@@ -1,0 +1,178 @@
+#include "postgres/lookup_query.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/text.hpp"
+#include "postgres/key_text.hpp"
+#include "postgres/sql_text.hpp"
+
+namespace bloomgate::postgres {
+namespace {
+
+using Status = LookupResult::Status;
+
+constexpr unsigned kJsonOid = 114;
+constexpr unsigned kJsonbOid = 3802;
+constexpr std::string_view kReadOnly = "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL jit = off;";
+
+// The widest type of its kind, so that a key beyond the column's range is just not found.
+std::string_view array_type(KeyType type) {
+  return type == KeyType::integer ? "bigint[]" : type == KeyType::uuid ? "uuid[]" : "text[]";
+}
+
+// Errors that one key's data can cause: a bad value, several rows for one, RAISE.
+bool may_be_one_keys_fault(const Refusal& refusal) {
+  return refusal.sqlstate.starts_with("22") || refusal.sqlstate.starts_with("21") || refusal.sqlstate.starts_with("P0");
+}
+
+// Whether the database's encoding lacks one of the key's characters.
+bool is_untranslatable(Connection& connection, std::string_view key) {
+  std::string text(key);
+  std::erase(text, kKeySeparator);
+  try {
+    connection.run("SELECT " + literal(text));
+    return false;
+  } catch (const Refusal& refusal) {
+    return refusal.sqlstate == "22P05";
+  }
+}
+
+template <class Call>
+auto blaming(std::string_view option, Call call) {
+  try {
+    return call();
+  } catch (const Refusal& refusal) {
+    throw SetupError(fmt::format("PostgreSQL refuses \"{}\": {}", option, refusal.what()));
+  }
+}
+
+}  // namespace
+
+LookupQuery::LookupQuery(Connection& connection, const LookupSpec& spec) : needs_primary_(spec.has_feed) {
+  if (needs_primary_) require_primary(connection);
+  std::vector<Source> sources{spec.source};
+  sources.insert(sources.end(), spec.extra_keys.begin(), spec.extra_keys.end());
+  tables_ = find_readable_tables(connection, sources);
+  if (!spec.where.empty()) where_ = " AND " + enclose(spec.where, {}, "where");
+
+  std::vector<std::string> parts;
+  parts.reserve(spec.source.columns.size());
+  for (std::size_t i = 1; i <= spec.source.columns.size(); ++i) parts.push_back(fmt::format("bloomgate_key_{}", i));
+  part_names_ = join(parts, ", ");
+
+  const Columns no_keys(parts.size());
+  const auto dry_run = [&](const std::string& sql) { return execute(connection, sql + " LIMIT 0").types; };
+  result_types_ = blaming(where_.empty() ? "table" : "where", [&] { return dry_run(statement(no_keys)); });
+  if (spec.query.empty()) return;
+
+  const std::string query = enclose(spec.query, parts, "query");
+  blaming("query", [&] {
+    const auto types =
+        dry_run(fmt::format("SELECT answer.* FROM {}, LATERAL {} answer", existing_keys(no_keys), query));
+    const bool is_json = types.size() == 1 && (types[0] == kJsonOid || types[0] == kJsonbOid);
+    // Two rows are enough to tell that there are too many.
+    json_ = is_json ? fmt::format("(SELECT body FROM {} answer (body) LIMIT 2)", query)
+                    : fmt::format("(SELECT row_to_json(answer.*) FROM {} answer LIMIT 2)", query);
+    result_types_ = dry_run(statement(no_keys));
+  });
+}
+
+LookupQuery::Columns LookupQuery::split(std::span<const std::string_view> keys) const {
+  const std::vector<KeyType>& types = tables_[0].key_types;
+  Columns columns(types.size());
+  for (const std::string_view key : keys) {
+    std::string_view rest = key;
+    const bool possible =
+        static_cast<std::size_t>(std::ranges::count(key, kKeySeparator)) + 1 == types.size() &&
+        std::ranges::all_of(types, [&](KeyType type) { return is_canonical(take_until(rest, kKeySeparator), type); });
+    if (!possible) continue;
+    rest = key;
+    for (auto& column : columns) column.emplace_back(take_until(rest, kKeySeparator));
+  }
+  return columns;
+}
+
+// A FROM item. Its columns come from the tables, so a query's parameters have the key columns' own types.
+std::string LookupQuery::existing_keys(const Columns& columns) const {
+  std::vector<std::string> arrays;
+  arrays.reserve(columns.size());
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    arrays.push_back(fmt::format("{}::{}", array_literal(columns[i]), array_type(tables_[0].key_types[i])));
+  }
+  const std::string is_wanted = arrays.size() == 1 ? fmt::format("= ANY ({})", arrays[0])
+                                                   : fmt::format("IN (SELECT * FROM unnest({}))", join(arrays, ", "));
+  std::vector<std::string> selects;
+  selects.reserve(tables_.size());
+  for (const Table& table : tables_) {
+    selects.push_back(fmt::format("SELECT DISTINCT {0} FROM {1} WHERE ({0}) {2}{3}", table.column_list(), table.name,
+                                  is_wanted, selects.empty() ? where_ : ""));
+  }
+  return fmt::format("({}) bloomgate_keys ({})", join(selects, " UNION "), part_names_);
+}
+
+std::string LookupQuery::statement(const Columns& columns) const {
+  return fmt::format("SELECT * FROM {}{}", existing_keys(columns), json_.empty() ? "" : ", LATERAL " + json_ + " body");
+}
+
+Result LookupQuery::execute(Connection& connection, const std::string& sql) const {
+  // A standby refuses READ WRITE. A pooler may have moved us to one since the last transaction.
+  return connection.run_limited(
+      fmt::format("{}{}{}", needs_primary_ ? "SET TRANSACTION READ WRITE;" : "", kReadOnly, sql));
+}
+
+std::vector<LookupResult> LookupQuery::run_together(Connection& connection,
+                                                    std::span<const std::string_view> keys) const {
+  // It runs even if no key is possible, since that too rests on the columns' types.
+  Result result = execute(connection, statement(split(keys)));
+  if (result.types != result_types_) throw SetupError("the key's type has changed");
+
+  std::unordered_map<std::string, LookupResult, TextHash, std::equal_to<>> found;
+  for (Row& row : result.rows) {
+    LookupResult answer{.status = Status::found};
+    if (!json_.empty()) {
+      answer.text = std::move(row.back());
+      row.pop_back();
+      if (answer.text.empty()) answer.status = Status::absent;
+    }
+    const auto [entry, is_first] = found.try_emplace(key_of(row), std::move(answer));
+    if (!is_first)
+      entry->second = {Status::failed, "\"query\" gave several rows for one key: gather them with json_agg()"};
+  }
+  std::vector<LookupResult> results;
+  results.reserve(keys.size());
+  for (const std::string_view key : keys) {
+    const auto entry = found.find(key);
+    results.push_back(entry == found.end() ? LookupResult{.status = Status::absent} : entry->second);
+  }
+  return results;
+}
+
+std::vector<LookupResult> LookupQuery::run(Connection& connection, std::span<const std::string_view> keys) const {
+  try {
+    return run_together(connection, keys);
+  } catch (const Refusal& refusal) {
+    if (!may_be_one_keys_fault(refusal)) throw;
+    if (keys.size() <= 1) {
+      if (!keys.empty() && is_untranslatable(connection, keys[0])) return {{.status = Status::absent}};
+      return {{Status::failed, refusal.what()}};
+    }
+  }
+  std::vector<LookupResult> results = run(connection, keys.first(keys.size() / 2));
+  std::ranges::move(run(connection, keys.subspan(keys.size() / 2)), std::back_inserter(results));
+  return results;
+}
+
+std::vector<std::string> list_keys(Connection& connection, std::string_view query, std::size_t limit) {
+  const std::string sql = fmt::format("{}SELECT * FROM {} listed WHERE ROW(listed.*) IS NOT NULL LIMIT {}", kReadOnly,
+                                      enclose(query, {}, "query"), limit);
+  const Result result = blaming("query", [&] { return connection.run_limited(sql); });
+  std::vector<std::string> keys;
+  keys.reserve(result.rows.size());
+  for (const Row& row : result.rows) keys.push_back(key_of(row));
+  return keys;
+}
+
+}  // namespace bloomgate::postgres
