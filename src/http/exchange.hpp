@@ -25,7 +25,7 @@ struct Peer {
 using HeadParts = std::initializer_list<std::string_view>;
 
 // One request and the means to answer it. It stays valid, even if the client leaves, until one of reply(), end(),
-// abort() or take_stream() is called. Exactly one must be, and nothing may be used after it.
+// abort() or tunnel() is called. Exactly one must be, and nothing may be used after it.
 class Exchange {
  public:
   // For a handler that streams. Events may end the exchange.
@@ -54,8 +54,10 @@ class Exchange {
   // Answers in full. A HEAD request gets the body's length alone. A large body that has an `owner` is not copied.
   virtual void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner = {}) = 0;
 
-  // Starts the observer's events, possibly before it returns. They stop when the exchange ends.
+  // Starts the observer's events, which never come from inside a call to the exchange. They stop when the exchange
+  // ends.
   virtual void observe(Observer& observer) = 0;
+  virtual void stop_observing() = 0;
   virtual void pause_request_body() = 0;
   virtual void resume_request_body() = 0;
 
@@ -71,8 +73,8 @@ class Exchange {
   // Drops the connection in a way that the client cannot mistake for a whole answer.
   virtual void abort() = 0;
 
-  // Sends a 101 head and gives up the connection. The second value counts it as open for as long as it is held.
-  virtual std::pair<std::unique_ptr<net::Stream>, std::shared_ptr<void>> take_stream(std::string_view head) = 0;
+  // Sends a whole 101 head, then passes bytes both ways until both sides have closed.
+  virtual void tunnel(std::string_view head, std::unique_ptr<net::Stream> origin) = 0;
 
  protected:
   ~Exchange() = default;

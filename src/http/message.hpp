@@ -39,6 +39,16 @@ struct Fields : std::vector<Field> {
   bool is_hop_by_hop(std::string_view name) const;
 };
 
+// The same question, for each field of one message in turn.
+class HopByHop {
+ public:
+  explicit HopByHop(const Fields& fields);
+  bool contains(std::string_view name) const;
+
+ private:
+  std::vector<std::string_view> named_;  // by Connection
+};
+
 // What requests and responses share. Every view points into `text`, so a copy stays valid.
 struct Head {
   std::shared_ptr<std::string> text;

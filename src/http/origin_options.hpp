@@ -15,6 +15,8 @@ struct Origin {
 
   // "http://host[:port]" or "https://host[:port]". Throws SetupError, which says what is wrong.
   static Origin parse(std::string_view url);
+  // As a Host field names it.
+  std::string authority() const;
   bool operator==(const Origin&) const = default;
 };
 
@@ -26,6 +28,10 @@ struct OriginOptions {
   Duration queue_timeout = 10s;
   Duration connect_timeout = 3s;
   Duration stall_timeout = 60s;  // for the answer to begin, and for each later part of it
+  bool log_failures = true;
 };
+
+// Null if no origin uses TLS. Throws SetupError if the authorities cannot be read.
+net::Tls client_tls_for(const OriginOptions& options);
 
 }  // namespace bloomgate::http

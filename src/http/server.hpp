@@ -62,6 +62,7 @@ class Server {
   std::atomic<std::size_t>& open_connections_;
   std::unordered_set<Connection*> connections_;  // owned
   std::string scratch_;                          // where replies are put together
+  std::string spare_;                            // lent to a connection while it streams an answer
   bool draining_ = false;
   std::function<void()> on_drained_;
 };

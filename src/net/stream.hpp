@@ -37,6 +37,8 @@ class Stream {
   void read();
   std::string_view input() const;
   void consume(std::size_t size);
+  // Gives back a large, empty buffer.
+  void shrink_input();
 
   // Sends what the socket takes at once and queues the rest. `body` is queued by reference if it has an `owner`.
   void write(std::string_view head, std::string_view body = {}, std::shared_ptr<const void> owner = {});

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "http/parser.hpp"
+#include "http/server.hpp"
+#include "http/tunnel.hpp"
+
+namespace bloomgate::http {
+
+// A client's connection, and its one exchange at a time.
+class Connection final : public Exchange, net::Stream::Handler {
+ public:
+  Connection(Server& server, std::unique_ptr<net::Stream> stream, Peer peer);
+  ~Connection();
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+
+  // With `over_limit`, the first request is refused.
+  void start(bool over_limit);
+  void begin_draining();
+
+  const Request& request() const override { return request_; }
+  const Peer& peer() const override { return peer_; }
+  Instant arrival() const override { return arrival_; }
+  void set_label(const void* context, int outcome) override;
+  void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner) override;
+  void observe(Observer& observer) override;
+  void stop_observing() override { observer_ = nullptr; }
+  void pause_request_body() override;
+  void resume_request_body() override;
+  void send_interim(std::string_view head) override;
+  void begin(int status, HeadParts head, std::optional<std::uint64_t> length) override;
+  void write(std::string_view part) override;
+  void flush() override;
+  bool is_congested() const override;
+  void end(std::string_view trailers) override;
+  void abort() override;
+  void tunnel(std::string_view head, std::unique_ptr<net::Stream> origin) override;
+
+ private:
+  enum class State { awaiting_request, exchanging, closing, tunnelling, closed };
+  enum class Framing { none, sized, chunked, until_close };
+
+  void on_input() override;
+  void on_input_end(bool clean) override;
+  void on_drained() override;
+  void on_write_failed() override;
+  void on_timeout();
+
+  // Does whatever can be done now. Each step returns whether the state changed.
+  void advance();
+  void advance_soon();
+  bool await_request();
+  bool feed_observer();
+  bool linger();
+  void read_head(bool has_begun);
+
+  void refuse(int status, std::string_view message);
+  void lose_exchange(int status, std::string_view message);
+  void append_head(std::string& out, int status, HeadParts head, std::optional<std::uint64_t> length);
+  void finish_exchange();
+  void watch_for_stall();
+  void drop();
+  void close();
+
+  Server& server_;
+  std::unique_ptr<net::Stream> stream_;  // null once the client is gone
+  Peer peer_;
+  net::Timer timer_;
+  Parser<Request> parser_;
+  Request request_;
+  std::unique_ptr<Tunnel> tunnel_;
+  State state_ = State::awaiting_request;
+  bool advancing_ = false;
+  bool input_ended_ = false;
+  bool over_limit_ = false;
+  bool reading_head_ = false;  // its deadline is running
+  Instant idle_since_;
+  std::size_t unsent_when_watched_ = 0;
+
+  // Of the current exchange.
+  Instant arrival_;
+  Observer* observer_ = nullptr;
+  const void* label_context_ = nullptr;
+  int label_outcome_ = 0;
+  int status_ = 0;
+  Framing framing_ = Framing::none;
+  bool keep_alive_ = false;
+  bool body_paused_ = false;
+  bool half_close_told_ = false;
+  std::string held_;  // written but not yet flushed
+};
+
+}  // namespace bloomgate::http

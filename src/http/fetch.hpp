@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+
+#include "http/origin_call.hpp"
+
+namespace bloomgate::http {
+
+struct Fetched {
+  std::optional<OriginFailure> failure;
+  Response response;
+  std::string body;
+  // Set if the fetch stopped early: the paused call, with the rest of the body to come.
+  std::unique_ptr<OriginCall> rest;
+
+  bool is_whole() const { return !failure && !rest; }
+};
+
+// Reads an origin's answer into memory. Destroying it, which `done` may do, abandons the request.
+class Fetch final : OriginCall::Handler {
+ public:
+  // It stops early when the body passes `limit`, or when `wants_body` says no.
+  Fetch(OriginPool& pool, std::size_t limit, std::function<void(Fetched)> done,
+        std::function<bool(const Response&)> wants_body = {});
+
+  // May call `done` before it returns.
+  void start(std::string head, OriginCall::Traits traits = {}) { call_->start(std::move(head), traits); }
+  OriginCall& call() { return *call_; }
+
+ private:
+  void on_head(const Response& response) override;
+  void on_body(std::string_view part) override;
+  void on_end(std::string_view trailers) override;
+  void on_failure(OriginFailure failure) override;
+  void stop_early();
+  void finish();
+
+  std::unique_ptr<OriginCall> call_;
+  std::size_t limit_;
+  std::function<void(Fetched)> done_;
+  std::function<bool(const Response&)> wants_body_;
+  Fetched result_;
+};
+
+}  // namespace bloomgate::http

@@ -1,0 +1,111 @@
+#pragma once
+
+#include "http/origin_pool.hpp"
+
+namespace bloomgate::http {
+
+enum class OriginFailure {
+  overloaded,   // the queue was full, or the wait in it too long
+  unreachable,  // no origin took the connection
+  timed_out,
+  broken,  // the answer was malformed or cut off
+};
+
+// One request to an origin. Destroying it, which a handler may do, abandons the request.
+class OriginCall {
+ public:
+  class Handler {
+   public:
+    virtual void on_interim(const Response& /*response*/) {}
+    virtual void on_head(const Response& response) = 0;
+    virtual void on_body(std::string_view part) = 0;
+    // Nothing more can be delivered for now.
+    virtual void on_waiting() {}
+    // is_congested() turned false.
+    virtual void on_origin_drained() {}
+    // One of these three comes last.
+    virtual void on_end(std::string_view trailers) = 0;
+    virtual void on_failure(OriginFailure failure) = 0;
+    virtual void on_upgrade(const Response& /*response*/, std::unique_ptr<net::Stream> /*stream*/) {}
+
+   protected:
+    ~Handler() = default;
+  };
+
+  // What must be known of the request besides its head.
+  struct Traits {
+    bool is_head = false;
+    bool is_idempotent = true;
+    bool has_body = false;
+    bool chunked = false;
+    bool wants_upgrade = false;
+  };
+
+  OriginCall(OriginPool& pool, Handler& handler) : pool_(pool), handler_(&handler) {}
+  ~OriginCall();
+  OriginCall(const OriginCall&) = delete;
+  OriginCall& operator=(const OriginCall&) = delete;
+
+  // May call on_failure() before it returns.
+  void start(std::string head, Traits traits);
+
+  void write_body(std::string_view part);
+  void end_body(std::string_view trailers);
+  bool is_congested() const;
+  // Passes on that the client has closed its sending side.
+  void half_close();
+
+  void set_handler(Handler& handler) { handler_ = &handler; }
+  void pause();
+  // May deliver events before it returns.
+  void resume();
+
+  // Why the last attempt to connect failed.
+  const std::string& connect_failure() const { return connect_failure_; }
+
+ private:
+  friend class OriginPool;
+  friend struct OriginLink;
+
+  void leave_queue();
+  void take_turn();
+  void hold_slot(bool hold);
+  void find_link();
+  void dial(const std::shared_ptr<OriginHost>& host);
+  void use(std::unique_ptr<OriginLink> link);
+  void send();
+  void watch_for_stall();
+
+  void on_input();
+  void on_input_end(bool clean);
+  void on_drained();
+  void deliver();
+  bool deliver_head();
+  bool deliver_body();
+  void finish();
+  void fail(OriginFailure failure);
+
+  OriginPool& pool_;
+  Handler* handler_;
+  Traits traits_;
+  std::unique_ptr<OriginLink> link_;
+  std::optional<std::list<OriginPool::Queued>::iterator> queued_;
+  std::shared_ptr<OriginHost> dialing_;
+  std::shared_ptr<OriginCall*> dial_token_;  // lets a dial outlive this call
+  bool* destroyed_ = nullptr;                // set while events are being delivered
+  std::string connect_failure_;
+
+  std::string output_;  // all of the request while it can be sent again, otherwise what is unsent
+  std::size_t output_sent_ = 0;
+  std::size_t dials_ = 0;
+  bool can_resend_ = false;
+  bool holds_slot_ = false;
+  bool request_ended_ = false;
+  bool half_closed_ = false;
+  bool head_delivered_ = false;
+  bool is_event_stream_ = false;
+  bool paused_ = false;
+  std::optional<bool> input_ended_cleanly_;
+};
+
+}  // namespace bloomgate::http

@@ -1,0 +1,36 @@
+#include "http/origin_options.hpp"
+
+#include <algorithm>
+#include <boost/url/parse.hpp>
+
+#include "base/error.hpp"
+
+namespace bloomgate::http {
+
+Origin Origin::parse(std::string_view url) {
+  using boost::urls::scheme;
+  const auto parsed = boost::urls::parse_uri(url);
+  if (!parsed || (parsed->scheme_id() != scheme::http && parsed->scheme_id() != scheme::https) ||
+      parsed->encoded_host().empty()) {
+    throw SetupError("expected a URL such as http://127.0.0.1:3000");
+  }
+  if (parsed->has_userinfo()) throw SetupError("the URL must hold no user or password");
+  if (parsed->encoded_path().size() > 1 || parsed->has_query() || parsed->has_fragment()) {
+    throw SetupError("the URL must end after the host and port: requests keep their own path");
+  }
+  if (parsed->has_port() && parsed->port_number() == 0) throw SetupError("the URL's port must be from 1 to 65535");
+  const bool secure = parsed->scheme_id() == scheme::https;
+  const std::uint16_t usual_port = secure ? 443 : 80;
+  return {{parsed->host_address(), parsed->has_port() ? parsed->port_number() : usual_port}, secure};
+}
+
+std::string Origin::authority() const {
+  const std::string text = endpoint.to_string();
+  return endpoint.port == (secure ? 443 : 80) ? text.substr(0, text.rfind(':')) : text;
+}
+
+net::Tls client_tls_for(const OriginOptions& options) {
+  return std::ranges::any_of(options.origins, &Origin::secure) ? net::make_client_tls(options.trust) : nullptr;
+}
+
+}  // namespace bloomgate::http

@@ -1,0 +1,131 @@
+#include "http/origin_pool.hpp"
+
+#include <utility>
+
+#include "base/log.hpp"
+#include "http/origin_call.hpp"
+
+namespace bloomgate::http {
+namespace {
+
+constexpr Duration kAvoidFailedFor = 2s;
+constexpr Duration kIdleTimeout = 30s;
+// Origins close idle connections, some after two seconds. A request that cannot be retried must not race that.
+constexpr Duration kSafeIdleTime = 1s;
+// So that traffic follows a name to its new address.
+constexpr Duration kMaxLinkAge = 60s;
+
+}  // namespace
+
+OriginLink::OriginLink(net::Loop& loop, std::shared_ptr<OriginHost> to, std::unique_ptr<net::Stream> connected)
+    : host(std::move(to)), stream(std::move(connected)), timer(loop, [this] { on_timeout(); }), opened(steady_now()) {
+  stream->set_handler(*this);
+}
+
+void OriginLink::on_input() {
+  call != nullptr ? call->on_input() : leave_pool();
+}
+
+void OriginLink::on_input_end(bool clean) {
+  call != nullptr ? call->on_input_end(clean) : leave_pool();
+}
+
+void OriginLink::on_drained() {
+  if (call != nullptr) call->on_drained();
+}
+
+// The origin may have answered before it stopped reading, so a call goes on until its input ends.
+void OriginLink::on_write_failed() {
+  if (call == nullptr) leave_pool();
+}
+
+void OriginLink::on_timeout() {
+  call != nullptr ? call->fail(OriginFailure::timed_out) : leave_pool();
+}
+
+void OriginLink::leave_pool() {
+  const std::shared_ptr<OriginHost> keep = host;
+  keep->idle.erase(std::ranges::find(keep->idle, this, &std::unique_ptr<OriginLink>::get));
+}
+
+OriginPool::OriginPool(net::Loop& loop, const OriginOptions& options, const net::Tls& tls)
+    : loop_(loop), queue_timer_(loop, [this] { admit_queued(); }) {
+  configure(options, tls);
+}
+
+OriginPool::~OriginPool() {
+  retire_hosts();
+}
+
+void OriginPool::retire_hosts() {
+  for (const auto& host : std::exchange(hosts_, {})) {
+    host->retired = true;
+    host->idle.clear();
+  }
+}
+
+void OriginPool::configure(const OriginOptions& options, const net::Tls& tls) {
+  retire_hosts();
+  options_ = options;
+  for (const Origin& origin : options.origins) {
+    hosts_.push_back(std::make_shared<OriginHost>(loop_, origin, origin.secure ? tls : nullptr));
+  }
+  default_host_ = options.origins.empty() ? "" : options.origins.front().authority();
+  if (!queue_.empty()) queue_timer_.expire_at({});
+}
+
+void OriginPool::admit_queued() {
+  const Instant now = steady_now();
+  while (!queue_.empty()) {
+    const auto [call, deadline] = queue_.front();
+    const bool expired = deadline <= now;
+    if (!expired && slots_in_use_ >= options_.max_concurrent) return queue_timer_.expire_at(deadline);
+    call->leave_queue();
+    expired ? call->fail(OriginFailure::overloaded) : call->take_turn();
+  }
+}
+
+// The next call starts from the loop, not from inside the one that ends.
+void OriginPool::release_slot() {
+  --slots_in_use_;
+  if (!queue_.empty()) queue_timer_.expire_at({});
+}
+
+const std::shared_ptr<OriginHost>& OriginPool::next_host(Instant now) {
+  for (std::size_t skipped = 0; skipped < hosts_.size(); ++skipped) {
+    const auto& host = hosts_[++turn_ % hosts_.size()];
+    if (host->avoid_until > now) continue;
+    // One call finds out whether it is back.
+    if (host->failing) host->avoid_until = now + kAvoidFailedFor;
+    return host;
+  }
+  return hosts_[++turn_ % hosts_.size()];
+}
+
+void OriginPool::report(OriginHost& host, const std::string& failure) {
+  const bool failing = !failure.empty();
+  host.avoid_until = failing ? steady_now() + kAvoidFailedFor : Instant{};
+  if (std::exchange(host.failing, failing) == failing || !options_.log_failures) return;
+  const std::string name = host.dialer.endpoint().to_string();
+  failing ? log::warning("origin {} is unreachable: {}", name, failure) : log::info("origin {} is back", name);
+}
+
+std::unique_ptr<OriginLink> OriginPool::take_idle(OriginHost& host, Instant now, bool can_retry) {
+  if (host.idle.empty() || (!can_retry && now - host.idle.back()->idle_since > kSafeIdleTime)) return nullptr;
+  auto link = std::move(host.idle.back());
+  host.idle.pop_back();
+  return link;
+}
+
+void OriginPool::give_back(std::unique_ptr<OriginLink> link, Instant now) {
+  OriginHost& host = *link->host;
+  if (host.retired || host.idle.size() >= options_.max_concurrent || now - link->opened > kMaxLinkAge) return;
+  link->call = nullptr;
+  link->reused = true;
+  link->idle_since = now;
+  link->timer.expire_at(now + kIdleTimeout);
+  link->stream->read();
+  host.idle.push_back(std::move(link));
+}
+
+}  // namespace bloomgate::http

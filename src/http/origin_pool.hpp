@@ -1,0 +1,90 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "http/origin_options.hpp"
+#include "http/parser.hpp"
+#include "net/dialer.hpp"
+
+namespace bloomgate::http {
+
+class OriginCall;
+class OriginPool;
+
+// One of the origins, as one loop knows it.
+struct OriginHost {
+  OriginHost(net::Loop& loop, const Origin& where, net::Tls tls) : dialer(loop, where.endpoint, std::move(tls)) {}
+
+  net::Dialer dialer;
+  std::vector<std::unique_ptr<struct OriginLink>> idle;  // the most recently used is last
+  Instant avoid_until;
+  bool failing = false;
+  bool retired = false;  // by a change of config
+};
+
+// A connection to an origin. It keeps what would be costly to make for each call.
+struct OriginLink final : net::Stream::Handler {
+  OriginLink(net::Loop& loop, std::shared_ptr<OriginHost> to, std::unique_ptr<net::Stream> connected);
+
+  void on_input() override;
+  void on_input_end(bool clean) override;
+  void on_drained() override;
+  void on_write_failed() override;
+  void on_timeout();
+  void leave_pool();
+
+  std::shared_ptr<OriginHost> host;
+  std::unique_ptr<net::Stream> stream;
+  net::Timer timer;
+  Parser<Response> parser;
+  Response response;
+  OriginCall* call = nullptr;  // null while idle
+  Instant opened;
+  Instant idle_since;
+  bool reused = false;
+};
+
+// One loop's connections to the origins, and the queue of calls that wait for their turn.
+class OriginPool {
+ public:
+  OriginPool(net::Loop& loop, const OriginOptions& options, const net::Tls& tls);
+  ~OriginPool();
+  OriginPool(const OriginPool&) = delete;
+  OriginPool& operator=(const OriginPool&) = delete;
+
+  // Calls in flight finish on their old connections.
+  void configure(const OriginOptions& options, const net::Tls& tls);
+
+  const OriginOptions& options() const { return options_; }
+
+  // For requests that name no host. Empty if there is no origin.
+  const std::string& default_host() const { return default_host_; }
+
+ private:
+  friend class OriginCall;
+
+  struct Queued {
+    OriginCall* call;
+    Instant deadline;
+  };
+
+  void admit_queued();
+  void release_slot();
+  void retire_hosts();
+  const std::shared_ptr<OriginHost>& next_host(Instant now);
+  void report(OriginHost& host, const std::string& failure);
+  static std::unique_ptr<OriginLink> take_idle(OriginHost& host, Instant now, bool can_retry);
+  void give_back(std::unique_ptr<OriginLink> link, Instant now);
+
+  net::Loop& loop_;
+  OriginOptions options_;
+  std::string default_host_;
+  std::vector<std::shared_ptr<OriginHost>> hosts_;
+  std::size_t turn_ = 0;
+  std::size_t slots_in_use_ = 0;
+  std::list<Queued> queue_;
+  net::Timer queue_timer_;
+};
+
+}  // namespace bloomgate::http

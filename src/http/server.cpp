@@ -1,0 +1,45 @@
+#include "http/server.hpp"
+
+#include <utility>
+
+#include "http/connection.hpp"
+
+namespace bloomgate::http {
+
+Server::Server(net::Loop& loop, Handler& handler, const ServerLimits& limits,
+               std::atomic<std::size_t>& open_connections)
+    : loop_(loop), handler_(handler), limits_(limits), open_connections_(open_connections) {}
+
+Server::~Server() {
+  open_connections_ -= connections_.size();
+  for (Connection* connection : connections_) delete connection;
+}
+
+void Server::serve(const net::Accepted& accepted, const net::Tls& tls) {
+  auto stream = net::adopt(loop_, accepted, tls);
+  // This many connections past the limit are told why they are refused. Any more are just closed.
+  constexpr std::size_t kRefusedPolitely = 256;
+  const std::size_t open = open_connections_;
+  if (!stream || open >= limits_.max_connections + kRefusedPolitely) return;
+  ++open_connections_;
+  Peer peer{accepted.peer, accepted.peer.to_string(), tls != nullptr};
+  Connection* connection = *connections_.insert(new Connection(*this, std::move(stream), std::move(peer))).first;
+  connection->start(open >= limits_.max_connections);
+}
+
+void Server::drain(std::function<void()> done) {
+  draining_ = true;
+  if (connections_.empty()) return done();
+  on_drained_ = std::move(done);
+  for (Connection* connection : std::vector(connections_.begin(), connections_.end())) connection->begin_draining();
+}
+
+void Server::forget(Connection& connection) {
+  connections_.erase(&connection);
+  --open_connections_;
+  // Its own calls are still on the stack.
+  loop_.post([doomed = std::shared_ptr<Connection>(&connection)] {});
+  if (connections_.empty() && on_drained_) std::exchange(on_drained_, nullptr)();
+}
+
+}  // namespace bloomgate::http

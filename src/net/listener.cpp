@@ -1,0 +1,93 @@
+#include "net/listener.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "net/asio.hpp"
+
+namespace bloomgate::net {
+namespace {
+
+constexpr Duration kRetryAfter = 50ms;
+constexpr Duration kComplainEvery = 10s;
+
+Address to_address(const asio::ip::address& address) {
+  return {
+      (address.is_v4() ? asio::ip::make_address_v6(asio::ip::v4_mapped, address.to_v4()) : address.to_v6()).to_bytes()};
+}
+
+}  // namespace
+
+struct Listener::Impl : std::enable_shared_from_this<Impl> {
+  asio::basic_socket_acceptor<Tcp, Executor> acceptor;
+  std::function<void(Accepted)> on_accept;
+  Timer retry;
+  Tcp::endpoint peer;
+  Instant complain_after;
+
+  Impl(Loop& loop, std::function<void(Accepted)> callback)
+      : acceptor(executor_of(loop)), on_accept(std::move(callback)), retry(loop, [this] { accept(); }) {}
+
+  void accept() {
+    acceptor.async_accept(peer, [self = shared_from_this()](const ErrorCode& error, Socket socket) {
+      if (!self->acceptor.is_open()) return;
+      if (error) return self->back_off(error);
+      self->on_accept({socket.release(), to_address(self->peer.address())});
+      self->accept();
+    });
+  }
+
+  void back_off(const ErrorCode& error) {
+    if (const Instant now = steady_now(); now >= complain_after) {
+      complain_after = now + kComplainEvery;
+      log::warning("cannot accept connections: {}; trying again", error.message());
+    }
+    retry.expire_after(kRetryAfter);
+  }
+};
+
+Listener::Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Accepted)> on_accept)
+    : impl_(std::make_shared<Impl>(loop, std::move(on_accept))) {
+  try {
+    const auto found = Tcp::resolver(executor_of(loop))
+                           .resolve(endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service);
+    // "localhost" has two addresses, and clients that know only one know the IPv4 one.
+    const auto v4 =
+        std::find_if(found.begin(), found.end(), [](auto& entry) { return entry.endpoint().address().is_v4(); });
+    const Tcp::endpoint address = *(v4 == found.end() ? found.begin() : v4);
+    auto& acceptor = impl_->acceptor;
+    acceptor.open(address.protocol());
+    acceptor.set_option(Socket::reuse_address(true));
+    // Accepted sockets inherit both.
+    acceptor.set_option(Tcp::no_delay(true));
+    acceptor.set_option(Socket::keep_alive(true));
+    acceptor.bind(address);
+    acceptor.listen();
+  } catch (const boost::system::system_error& failure) {
+    throw SetupError(fmt::format("cannot listen on {}: {}", endpoint.to_string(), failure.code().message()));
+  }
+  impl_->accept();
+}
+
+Listener::~Listener() {
+  impl_->retry.cancel();
+  ErrorCode ignored;
+  impl_->acceptor.close(ignored);
+}
+
+std::uint16_t Listener::port() const {
+  return impl_->acceptor.local_endpoint().port();
+}
+
+std::unique_ptr<Stream> adopt(Loop& loop, const Accepted& accepted, const Tls& tls) {
+  Socket socket(executor_of(loop));
+  ErrorCode error;
+  socket.assign(accepted.peer.is_v4() ? Tcp::v4() : Tcp::v6(), accepted.descriptor, error);
+  if (error) {
+    ::close(accepted.descriptor);
+    return nullptr;
+  }
+  socket.non_blocking(true, error);
+  return tls ? make_tls_server_stream(std::move(socket), tls) : make_plain_stream(std::move(socket));
+}
+
+}  // namespace bloomgate::net

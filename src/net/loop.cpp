@@ -1,0 +1,82 @@
+#include "net/loop.hpp"
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
+
+#include "net/asio.hpp"
+
+namespace bloomgate::net {
+namespace {
+
+void await_signal(asio::signal_set& signals, std::function<void(int)> handler) {
+  signals.async_wait([&signals, handler = std::move(handler)](const ErrorCode& error, int number) {
+    if (error) return;
+    await_signal(signals, handler);
+    handler(number);
+  });
+}
+
+}  // namespace
+
+Loop::Loop() : impl_(std::make_unique<Impl>()) {}
+
+Loop::~Loop() = default;
+
+void Loop::run() {
+  const auto keep_running = asio::make_work_guard(impl_->context);
+  impl_->context.run();
+}
+
+void Loop::stop() {
+  impl_->context.stop();
+}
+
+void Loop::post(std::function<void()> task) {
+  asio::post(impl_->context, std::move(task));
+}
+
+void Loop::on_signals(const std::vector<int>& signals, std::function<void(int)> handler) {
+  asio::signal_set& set = impl_->signal_sets.emplace_back(impl_->context);
+  for (const int number : signals) set.add(number);
+  await_signal(set, std::move(handler));
+}
+
+// The kernel's timer is armed for `armed_for`, which is never after `deadline`. If it fires early, it is armed again.
+struct Timer::Impl : std::enable_shared_from_this<Impl> {
+  SteadyTimer timer;
+  std::function<void()> on_expiry;
+  Instant deadline = Instant::max();
+  Instant armed_for = Instant::max();
+
+  Impl(Loop& loop, std::function<void()> callback) : timer(executor_of(loop)), on_expiry(std::move(callback)) {}
+
+  void arm() {
+    armed_for = deadline;
+    timer.expires_at(deadline);
+    timer.async_wait([self = shared_from_this(), armed = armed_for](const ErrorCode& error) {
+      if (!error && armed == self->armed_for) self->fire();
+    });
+  }
+
+  void fire() {
+    const Instant reached = std::exchange(armed_for, Instant::max());
+    if (deadline == Instant::max()) return;
+    if (deadline > reached) return arm();
+    deadline = Instant::max();
+    on_expiry();
+  }
+};
+
+Timer::Timer(Loop& loop, std::function<void()> on_expiry) : impl_(std::make_shared<Impl>(loop, std::move(on_expiry))) {}
+
+Timer::~Timer() {
+  impl_->deadline = Instant::max();
+  impl_->timer.cancel();
+}
+
+void Timer::expire_at(Instant deadline) {
+  impl_->deadline = deadline;
+  if (deadline < impl_->armed_for) impl_->arm();
+}
+
+}  // namespace bloomgate::net
