@@ -26,6 +26,13 @@ class TokenBucket {
     return false;
   }
 
+  // Goes into debt if there is none.
+  void take(Rate rate, Instant now) {
+    Instant full_at = full_at_.load(std::memory_order_relaxed);
+    while (!full_at_.compare_exchange_weak(full_at, std::max(full_at, now) + time_for(1, rate))) {
+    }
+  }
+
  private:
   static Duration time_for(double tokens, Rate rate) {
     return Duration(static_cast<Duration::rep>(tokens * 1e9 / rate.per_second));

@@ -20,6 +20,8 @@ struct FixedAnswer {
   int status = 404;
   std::vector<std::pair<std::string, std::string>> headers;
   std::string body;
+
+  bool operator==(const FixedAnswer&) const = default;
 };
 
 struct Preload {

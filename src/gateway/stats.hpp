@@ -38,6 +38,10 @@ constexpr auto kOutcomeNames =
     std::to_array<std::string_view>({"filter", "odd_key", "null", "tombstone", "memory", "redis", "stale", "postgres",
                                      "origin", "bypass", "narrow", "observed", "shed", "limited", "error", "proxied"});
 
+constexpr std::string_view name_of(Outcome outcome) {
+  return kOutcomeNames[static_cast<std::size_t>(outcome)];
+}
+
 // Things that happen on a route, any number of times for a request.
 enum class Event {
   past_filter,  // a request that the filter did not answer

@@ -197,7 +197,7 @@ void Connection::lose_exchange(int status, std::string_view message) {
   status_ == 0 ? reply_error(*this, status, message) : abort();
 }
 
-void Connection::set_label(const void* context, int outcome) {
+void Connection::set_label(void* context, int outcome) {
   label_context_ = context;
   label_outcome_ = outcome;
 }

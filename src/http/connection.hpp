@@ -21,7 +21,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   const Request& request() const override { return request_; }
   const Peer& peer() const override { return peer_; }
   Instant arrival() const override { return arrival_; }
-  void set_label(const void* context, int outcome) override;
+  void set_label(void* context, int outcome) override;
   void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner) override;
   void observe(Observer& observer) override;
   void stop_observing() override { observer_ = nullptr; }
@@ -80,7 +80,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   // Of the current exchange.
   Instant arrival_;
   Observer* observer_ = nullptr;
-  const void* label_context_ = nullptr;
+  void* label_context_ = nullptr;
   int label_outcome_ = 0;
   int status_ = 0;
   Framing framing_ = Framing::none;

@@ -49,7 +49,7 @@ class Exchange {
   virtual Instant arrival() const = 0;
 
   // Tells the server's on_answered() how this request was handled.
-  virtual void set_label(const void* context, int outcome) = 0;
+  virtual void set_label(void* context, int outcome) = 0;
 
   // Answers in full. A HEAD request gets the body's length alone. A large body that has an `owner` is not copied.
   virtual void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner = {}) = 0;

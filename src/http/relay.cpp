@@ -51,11 +51,6 @@ void Relay::take_over(std::unique_ptr<Relay> relay, Fetched fetched) {
   if (!self.exchange_.is_congested()) self.call_->resume();
 }
 
-void Relay::answer_failure(OriginFailure failure) {
-  const FailureAnswer answer = describe(failure);
-  reply_error(exchange_, answer.status, answer.message, answer.fields);
-}
-
 void Relay::on_request_body(std::string_view part) {
   call_->write_body(part);
   if (call_->is_congested()) exchange_.pause_request_body();

@@ -32,7 +32,7 @@ class Relay : Exchange::Observer, OriginCall::Handler {
   virtual void inspect_body(std::string_view /*part*/) {}
   virtual void inspect_end() {}
   // Nothing has been sent yet. Must answer.
-  virtual void answer_failure(OriginFailure failure);
+  virtual void answer_failure(OriginFailure failure) = 0;
 
   Exchange& exchange_;
 

@@ -22,7 +22,7 @@ struct Answered {
   const Peer& peer;
   int status;  // zero if the client left before an answer began
   Duration elapsed;
-  const void* context;  // both from Exchange::set_label(); null if it was not called
+  void* context;  // both from Exchange::set_label(); null if it was not called
   int outcome;
 };
 

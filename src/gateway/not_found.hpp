@@ -1,0 +1,65 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gateway/settings.hpp"
+#include "http/exchange.hpp"
+
+namespace bloomgate::gateway {
+
+// What the origin said of a key that does not exist.
+struct Specimen {
+  std::string key;
+  http::Response response;
+  std::string body;
+};
+
+// The answer for an absent key, serialised ahead, with gaps where the origin echoes the key.
+class NotFound {
+ public:
+  // For a route that has no origin to imitate.
+  NotFound();
+  explicit NotFound(const FixedAnswer& fixed);
+  // Of the fields, it keeps those on which both agree: the others are about one request.
+  NotFound(const Specimen& first, const Specimen& second);
+
+  NotFound without_cors() const;
+
+  // `key` must hold only what is harmless in any page or field.
+  void send(http::Exchange& exchange, std::string_view key, std::string_view extra_fields) const;
+
+  std::size_t size() const { return head_.size() + body_.size(); }
+
+  // Text with gaps for the parts of a key.
+  class Form {
+   public:
+    Form() = default;
+    explicit Form(std::string text) : text_(std::move(text)) {}
+    // Leaves a gap wherever one of the key's parts, from `first_part` on, stands as a word.
+    Form(std::string_view text, std::string_view key, std::size_t first_part);
+
+    // The result may point into `scratch`.
+    std::string_view fill(std::string_view key, std::string& scratch) const;
+    bool reproduces(std::string_view key, std::string_view text) const;
+    void append(const Form& other);
+    std::size_t size() const { return text_.size(); }
+
+   private:
+    struct Gap {
+      std::size_t offset;
+      std::size_t part;
+    };
+
+    std::string text_;
+    std::vector<Gap> gaps_;
+  };
+
+ private:
+  int status_ = 404;
+  Form head_;
+  Form cors_;
+  Form body_;
+};
+
+}  // namespace bloomgate::gateway
