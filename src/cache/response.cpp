@@ -83,10 +83,9 @@ bool is_ever_usable(const Fill& fill, const Terms& terms) {
 }
 
 // Section 3.1, and those that are written anew for each answer.
-bool is_stored(const http::Fields& fields, std::string_view name) {
-  return !fields.is_hop_by_hop(name) &&
-         !is_one_of(name, {"age", "content-length", "transfer-encoding", "trailer", "proxy-authenticate",
-                           "proxy-authentication-info", "proxy-authorization"});
+bool is_stored(const http::HopByHop& hop_by_hop, std::string_view name) {
+  return !hop_by_hop.contains(name) && !is_one_of(name, {"age", "content-length", "trailer", "proxy-authenticate",
+                                                         "proxy-authentication-info", "proxy-authorization"});
 }
 
 std::string unkeyed_vary(const Fill& fill) {
@@ -102,10 +101,11 @@ std::string unkeyed_vary(const Fill& fill) {
 
 // Section 3.2. The stored body's length, coding and range are not the 304's to change.
 http::Fields merge(const Entry& old, const http::Fields& update) {
+  const http::HopByHop hop_by_hop(update);
   http::Fields updates;
   for (const http::Field& field : update) {
     if (is_one_of(field.name, {"content-length", "content-encoding", "content-range"})) continue;
-    if (!update.is_hop_by_hop(field.name)) updates.push_back(field);
+    if (!hop_by_hop.contains(field.name)) updates.push_back(field);
   }
   http::Fields merged;
   for_each_field(old.head, [&](std::string_view name, std::string_view value) {
@@ -153,8 +153,9 @@ EntryPtr make_entry(const Fill& fill, std::string_view body) {
   thread_local std::string head;
   head.clear();
   http::append_status_line(head, response.status, response.reason);
+  const http::HopByHop hop_by_hop(response.fields);
   for (const auto& [name, value] : response.fields) {
-    if (is_stored(response.fields, name)) http::append_field(head, name, value);
+    if (is_stored(hop_by_hop, name)) http::append_field(head, name, value);
   }
   if (!response.fields.has("date")) head.append(http::date_field(fill.responded));  // RFC 9110 section 6.6.1
 
