@@ -23,7 +23,7 @@ constexpr std::size_t block(std::size_t size) {
 
 bool contradicts(const Item& old, Place place, const Entry& entry) {
   if (old.place().resource() != place.resource()) return false;
-  if (old.text.size() == old.resource_size || place.text.size() == place.resource_size) return true;
+  if (old.resource_size == Place::kWhole || place.resource_size == Place::kWhole) return true;
   return old.text == place.text && (old.entry->vary != entry.vary || old.entry->selection == entry.selection);
 }
 

@@ -9,13 +9,15 @@
 
 namespace bloomgate::cache {
 
-// Where an entry is filed: under a Key, or under its resource alone.
+// Where an entry is filed: under a Key, or under its resource as a whole, which is apart from every Key.
 struct Place {
+  static constexpr std::size_t kWhole = std::string_view::npos;
+
   std::string_view text;
   std::size_t resource_size = 0;
 
   static Place of(const Key& key) { return {key.text, key.resource_size}; }
-  static Place of(std::string_view resource) { return {resource, resource.size()}; }
+  static Place of(std::string_view resource) { return {resource, kWhole}; }
 
   std::string_view resource() const { return text.substr(0, resource_size); }
   bool operator==(const Place&) const = default;

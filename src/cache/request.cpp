@@ -11,11 +11,13 @@ bool names(const std::vector<std::string>& list, std::string_view name) {
   return std::ranges::any_of(list, [&](const std::string& listed) { return iequals(listed, name); });
 }
 
+bool is_for_the_cache(Role role) {
+  return role == Role::directive || role == Role::conditional || role == Role::precondition;
+}
+
 // The header's role on this route. A policy cannot take a header out of the key.
 Role role_under(const Policy& policy, std::string_view name, Role role) {
-  if (role == Role::directive || role == Role::conditional || role == Role::precondition || role == Role::connection) {
-    return role;
-  }
+  if (is_for_the_cache(role) || role == Role::connection || role == Role::proxy_set) return role;
   if (names(policy.key_headers, name)) return Role::keyed;
   if (role != Role::unknown && role != Role::authorization && role != Role::cookie) return role;
   const bool is_ignored =
@@ -80,6 +82,11 @@ Inspection inspect(const http::Request& request, Arrival arrival, const Policy& 
   text.append(request.host).push_back('\n');
   text.append(request.target).push_back('\n');
 
+  if (is_keyed_by_address(policy)) {
+    if (arrival.address.empty()) bypass(Bypass::header, "X-Forwarded-For");
+    append_keyed(text, "", arrival.address);
+  }
+
   bool has_directives = false;
   for (const auto& [name, value] : request.fields) {
     const KnownHeader& known = look_up_header(name);
@@ -97,7 +104,7 @@ Inspection inspect(const http::Request& request, Arrival arrival, const Policy& 
         if (arrival.from_trusted_proxy) append_keyed(text, known.name, value);
         break;
       case Role::forwarded:
-        append_forwarded(text, value);
+        if (arrival.from_trusted_proxy) append_forwarded(text, value);
         break;
       case Role::connection:
         if (names_end_to_end_field(value)) bypass(Bypass::header, name);
@@ -135,12 +142,15 @@ bool is_unkeyed(std::string_view header, const Policy& policy) {
   return role == Role::harmless || role == Role::forwarded || role == Role::connection;
 }
 
+bool is_keyed_by_address(const Policy& policy) {
+  return names(policy.key_headers, "x-forwarded-for") || names(policy.key_headers, "forwarded");
+}
+
 http::Fields fill_fields(const http::Request& request, const Entry* old) {
   http::Fields fields;
   fields.reserve(request.fields.size() + 2);
   for (const http::Field& field : request.fields) {
-    const Role role = look_up_header(field.name).role;
-    if (role != Role::directive && role != Role::conditional && role != Role::precondition) fields.push_back(field);
+    if (!is_for_the_cache(look_up_header(field.name).role)) fields.push_back(field);
   }
   if (old != nullptr && !old->etag.empty()) fields.push_back({"If-None-Match", old->etag});
   if (old != nullptr && !old->last_modified.empty()) fields.push_back({"If-Modified-Since", old->last_modified});

@@ -50,7 +50,8 @@ struct Key {
 // How the request reached the gateway.
 struct Arrival {
   bool secure = false;
-  bool from_trusted_proxy = false;  // if not, the origin must not see the client's X-Forwarded-Host and -Proto
+  bool from_trusted_proxy = false;  // if not, the origin must not see the client's forwarding headers
+  std::string_view address;  // the peer's; without it, a route that is keyed by the client's address is not cached
 };
 
 struct Inspection {
@@ -67,6 +68,9 @@ Inspection inspect(const http::Request& request, Arrival arrival, const Policy& 
 
 // Whether requests that differ in this header can have the same key, so that Vary must tell them apart.
 bool is_unkeyed(std::string_view header, const Policy& policy);
+
+// Whether the key holds the peer's address, which the gateway adds to X-Forwarded-For after the key is made.
+bool is_keyed_by_address(const Policy& policy);
 
 // The request's fields without conditionals, Range and cache directives, and with the validators of `old` if it has any
 // (RFC 9111 section 4.3.1). Pass `old` only if its stamp is current: a row can change while its validators do not.

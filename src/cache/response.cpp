@@ -141,6 +141,7 @@ Refusal refusal_to_store(const Fill& fill) {
   if (control.is_private) return Refusal::is_private;
   if (fields.has("set-cookie")) return Refusal::set_cookie;
   if (fields.lists("vary", "*")) return Refusal::vary_all;
+  if (fields.lists("vary", "x-forwarded-for") && !is_keyed_by_address(fill.policy)) return Refusal::vary_all;
   if (has_unkeyed_credentials(fill) && !control.is_public && !control.s_maxage && !control.must_revalidate) {
     return Refusal::authorization;
   }

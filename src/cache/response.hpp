@@ -15,7 +15,7 @@ enum class Refusal {
   no_store,
   is_private,
   set_cookie,
-  vary_all,
+  vary_all,       // "*", or the client's address when the key lacks it
   authorization,  // the request's credentials are not in the key, and the origin did not allow sharing (section 3.5)
   never_usable,   // stale from the start, with no validator and no use in an error
 };

@@ -127,7 +127,6 @@ bool Tiers::find_in_redis(const Key& key, const http::Request& request, std::uin
 void Tiers::put(const Key& key, const EntryPtr& entry) {
   if (!impl_->keep_in_memory(key, entry) || !impl_->redis || entry->stamp.lineage == 0) return;
   if (entry->kind == Entry::Kind::response || entry->kind == Entry::Kind::null) impl_->redis->put(key, *entry);
-  if (entry->kind == Entry::Kind::tombstone) impl_->redis->erase(key.resource(), entry->stamp.lineage);
 }
 
 void Tiers::promote(const Key& key, const EntryPtr& entry) {

@@ -81,11 +81,25 @@ TEST(Key, DiffersWithAllThatCanChangeTheAnswer) {
 }
 
 TEST(Key, IgnoresWhatCannotChangeIt) {
-  const auto text = [](const char* fields) { return key_of(request_with(fields)).text; };
-  EXPECT_EQ(text("ACCEPT: a|Referer: x|X-Forwarded-Host: evil|If-None-Match: *"), text("Accept: a"));
-  EXPECT_EQ(text("Forwarded: for=\"[::1]:80\";proto=https"), text("Forwarded: for=10.0.0.1;proto=https"));
+  const auto text = [](const char* fields, bool trusted = false) {
+    return key_of(request_with(fields), "r", {}, {false, trusted}).text;
+  };
+  EXPECT_EQ(text("ACCEPT: a|Referer: x|X-Forwarded-Host: evil|Forwarded: host=evil|If-None-Match: *"),
+            text("Accept: a"));
+  EXPECT_EQ(text("Forwarded: for=\"[::1]:80\";proto=https", true), text("Forwarded: for=10.0.0.1;proto=https", true));
   EXPECT_EQ(key_of(request_with("", "HEAD /p/1")).text, text(""));
   EXPECT_EQ(key_of(request_with(), "resource").resource(), "resource");
+}
+
+TEST(Key, ByAddressCannotBeClaimedWithAHeader) {
+  const Policy policy{.key_headers = {"X-Forwarded-For"}};
+  const auto text = [&](const char* fields, const char* peer) {
+    return key_of(request_with(fields), "r", policy, {.address = peer}).text;
+  };
+  EXPECT_EQ(text("", "10.0.0.1"), text("", "10.0.0.1"));
+  EXPECT_NE(text("", "10.0.0.1"), text("", "10.0.0.2"));
+  EXPECT_NE(text("X-Forwarded-For: 1.1.1.1", "10.0.0.1"), text("X-Forwarded-For: 1.1.1.1", "10.0.0.2"));
+  EXPECT_EQ(inspect_fields("", policy).bypass, Bypass::header);
 }
 
 TEST(Fill, AsksForTheWholeResponseWithOnlyItsOwnValidators) {
@@ -113,6 +127,7 @@ TEST(Response, IsRefusedForTheRightReason) {
       {"Cache-Control: public, max-age=60|Set-Cookie: a=b", 200, Refusal::set_cookie},
       {"Vary: *", 200, Refusal::vary_all},
       {"Vary: Foo|Vary: , *", 200, Refusal::vary_all},
+      {"Vary: X-Forwarded-For", 200, Refusal::vary_all},
       {"", 404, Refusal::status},
       {"Cache-Control: public", 500, Refusal::status},
       {"Cache-Control: max-age=60", 301, Refusal::none},

@@ -234,6 +234,19 @@ TEST(Memory, ASlowFillDoesNotReplaceALaterOne) {
   worker.run([](Tiers& tiers) { EXPECT_EQ(body_of(tiers.find_any("a")), "new lineage"); });
 }
 
+TEST(Memory, AKeyThatIsAllResourceIsNeverTakenForItsNullEntry) {
+  Store store({}, {});
+  Worker(store).run([](Tiers& tiers) {
+    const Key key{"a", 1};
+    tiers.put(key, sized_entry(1));
+    EXPECT_TRUE(tiers.find(key, request_with()));
+    EXPECT_FALSE(tiers.find_null("a"));
+    tiers.put(key, make_null_entry({}, kStamp, kThen));
+    EXPECT_FALSE(tiers.find(key, request_with()));
+    EXPECT_TRUE(tiers.find_null("a"));
+  });
+}
+
 TEST(Memory, TombstonesHaveABoundOfTheirOwn) {
   Store store({.memory_bytes = 0, .tombstone_bytes = kMiB}, {});
   Worker(store).run([](Tiers& tiers) {
