@@ -174,6 +174,8 @@ struct Connection::Impl {
     if (lost) throw ConnectionLost("lost the connection to PostgreSQL: " + reason);
     try {
       throw;
+    } catch (const pqxx::insufficient_privilege&) {
+      throw_server_error(reason, "42501");  // libpqxx 6 leaves the SQLSTATE out
     } catch (const pqxx::sql_error& error) {
       throw_server_error(reason, error.sqlstate());
     } catch (const pqxx::failure& error) {

@@ -46,7 +46,9 @@ void LoadGuard::look() {
       R"(SELECT CASE WHEN EXISTS (SELECT FROM pg_locks WHERE NOT granted AND locktype = 'relation'
                                   AND {0} = ANY (pg_blocking_pids(pid)))
                 THEN pg_terminate_backend({0}) END,
-                EXISTS (SELECT FROM pg_stat_get_activity({0}) WHERE wait_event_type IS DISTINCT FROM 'Client'))",
+                EXISTS (SELECT FROM pg_stat_get_activity({0}) WHERE state NOT LIKE 'idle%'
+                        AND wait_event_type IS DISTINCT FROM 'Client'
+                        AND coalesce(query_start, now()) > now() - interval '1 hour'))",
       backend_pid_));
   const auto& [ended, working] = std::tie(seen.rows[0][0], seen.rows[0][1]);
   if (!ended.empty()) throw GaveWay("the load gave way to a statement that was waiting to lock the table");

@@ -10,9 +10,10 @@
 
 namespace bloomgate::postgres {
 
-// Watches a load's transaction from a second connection. While the server works on it, the load's deadline moves on.
-// When anyone waits for its lock, it is ended: all of the application's queries would queue behind that waiter.
-// Destroy it before the transaction ends, since a pooler then gives the backend to someone else.
+// Watches a load's transaction from a second connection. While the server works on it, for up to an hour a statement,
+// the load's deadline moves on. When anyone waits for its lock, it is ended: all of the application's queries would
+// queue behind that waiter. Destroy it before the transaction ends, since a pooler then gives the backend to someone
+// else.
 class LoadGuard {
  public:
   LoadGuard(Connection& load, Connection& watcher, Duration silence_timeout);

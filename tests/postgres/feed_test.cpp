@@ -1,0 +1,267 @@
+#include <random>
+
+#include "database_test.hpp"
+
+namespace bloomgate::postgres {
+namespace {
+
+using FeedTest = DatabaseTest;
+
+TEST_F(FeedTest, GivesNetCounts) {
+  Follower follower = follow();
+  app.run("INSERT INTO products VALUES (1), (-2)");
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 1}, {"-2", 1}}));
+  app.run("UPDATE products SET name = 'new' WHERE id = 1; UPDATE products SET id = 3 WHERE id = -2");
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 0}, {"-2", -1}, {"3", 1}}));
+  app.run("DELETE FROM products WHERE id = 3");
+  EXPECT_EQ(follower.poll(), (Counts{{"3", -1}}));
+  EXPECT_THAT(follower.state().key_types, ElementsAre(KeyType::integer));
+}
+
+TEST_F(FeedTest, SaysWhenNothingMovedUnlessAskedSomethingNew) {
+  Follower follower = follow();
+  const Cursor before = follower.last.cursor;
+  app.run("INSERT INTO products VALUES (1)");
+  // Autovacuum may commit at any moment.
+  bool moved = true;
+  for (int i = 0; i < 20 && moved; ++i) {
+    follower.poll();
+    moved = follower.feed.poll(follower.last.cursor, follower.sources, kPatience).moved;
+  }
+  EXPECT_FALSE(moved);
+  EXPECT_GT(follower.last.cursor.clock, before.clock);
+  EXPECT_EQ(follower.feed.poll(before, follower.sources, kPatience).changes.at(0).changes.size(), 1U);
+  EXPECT_TRUE(follower.feed.poll(follower.last.cursor, {}, kPatience).moved);
+}
+
+TEST_F(FeedTest, DeliversEachChangeOnceWhateverTheOrderOfCommits) {
+  Follower follower = follow();
+  const Cursor start = follower.last.cursor;
+  std::vector<std::unique_ptr<SqlSession>> writers(4);
+  for (auto& writer : writers) (writer = std::make_unique<SqlSession>(url("app")))->run("BEGIN");
+  std::vector<Counts> pending(writers.size());
+  Counts committed;
+  Counts delivered;
+  std::mt19937 random(7);
+  for (int step = 0; step < 600; ++step) {
+    const std::size_t who = random() % writers.size();
+    const std::string insert = "INSERT INTO products VALUES (" + std::to_string(step) + ");";
+    const auto action = random() % 8;
+    if (action < 4) {
+      writers[who]->run(action == 0 ? "SAVEPOINT s;" + insert + "RELEASE s" : insert);
+      pending[who][std::to_string(step)] = 1;
+    } else if (action == 4) {
+      writers[who]->run("SAVEPOINT s;" + insert + "ROLLBACK TO s");
+    } else {
+      writers[who]->run(action == 5 ? "ROLLBACK; BEGIN" : "COMMIT; BEGIN");
+      if (action != 5) committed.merge(pending[who]);
+      pending[who].clear();
+    }
+    const std::uint64_t clock = follower.last.cursor.clock;
+    for (const auto& [key, count] : follower.poll()) delivered[key] += count;
+    ASSERT_EQ(delivered, committed) << "step " << step;
+    ASSERT_GE(follower.last.cursor.clock, clock);
+  }
+
+  const Cursor end = follower.last.cursor;
+  for (auto& writer : writers) writer->run("COMMIT");
+  Counts replayed;
+  follower.feed.replay(
+      kProducts, start, end, [&](auto key, int count) { replayed[std::string(key)] += count; }, kPatience);
+  EXPECT_EQ(replayed, committed);
+  EXPECT_EQ(admin.run("SELECT bloomgate.clock('" + end.snapshot + "')"), std::to_string(end.clock));
+}
+
+TEST_F(FeedTest, GivesTheSameKeysAsTheLoaderForAnyText) {
+  app.run("CREATE TABLE tags (owner uuid, tag text)");
+  const std::vector<Source> sources{{"tags", {"tag"}}, {"tags", {"owner", "tag"}}, {"tags", {}}};
+  Follower follower = follow(sources);
+  const Cursor start = follower.last.cursor;
+  const std::string owner = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
+  Counts single;
+  Counts composite;
+  for (const std::string tag : {"", "\\N", "a\tb\nc\r\\t\\", "\b\f\v'\"", "żółć 🌸", "\\.", "\ns\t1"}) {
+    app.run("INSERT INTO tags VALUES ('A0EEBC999C0B4EF8BB6D6BB9BD380A11', $q$" + tag + "$q$)");
+    single[tag] = composite[owner + kKeySeparator + tag] = 1;
+  }
+  app.run("INSERT INTO tags VALUES (NULL, NULL)");
+  EXPECT_EQ(follower.poll(), single);
+  EXPECT_EQ(follower.counts(1), composite);
+  EXPECT_EQ(follower.counts(2), (Counts{{"", 0}}));
+
+  for (const std::size_t i : {0, 1}) {
+    Counts loaded;
+    Counts replayed;
+    for (const auto& key : load_keys(url(), {.sources = {sources[i]}})) ++loaded[key];
+    follower.feed.replay(
+        sources[i], start, follower.last.cursor, [&](auto key, int) { ++replayed[std::string(key)]; }, kPatience);
+    EXPECT_EQ(loaded, follower.counts(i));
+    EXPECT_EQ(replayed, loaded);
+  }
+}
+
+TEST_F(FeedTest, OneSourcesOverflowLeavesTheOthersAlone) {
+  app.run("CREATE TABLE brands (id int)");
+  Follower follower = follow({kProducts, {"brands", {"id"}}, {"products", {}}});
+  app.run("INSERT INTO products SELECT generate_series(1, 10001); INSERT INTO brands VALUES (5)");
+  EXPECT_THAT(follower.poll(), IsEmpty());
+  EXPECT_TRUE(follower.last.changes[0].overflowed);
+  EXPECT_EQ(follower.counts(1), (Counts{{"5", 1}}));
+  EXPECT_EQ(follower.counts(2), (Counts{{"", 0}}));
+  app.run("DELETE FROM products WHERE id > 1");
+  EXPECT_EQ(follower.poll().size(), Feed::kMaxChangesPerPoll);
+}
+
+TEST_F(FeedTest, GetsPastABatchThatIsTooSlowToRead) {
+  Follower follower = follow();
+  app.run(R"(ALTER FUNCTION bloomgate.changes RENAME TO real_changes;
+    CREATE FUNCTION bloomgate.changes(wanted bigint, since pg_snapshot, until pg_snapshot) RETURNS SETOF bloomgate.change_log
+    LANGUAGE sql AS 'SELECT c.* FROM bloomgate.real_changes(wanted, since, until) c WHERE pg_sleep(3 * delta) IS NOT NULL';
+    INSERT INTO products VALUES (1))");
+  Poll poll;
+  for (int tries = 0; tries < 10 && !poll.moved; ++tries) {
+    failure_of<Outage>([&] { poll = follower.feed.poll(follower.last.cursor, follower.sources, 400ms); });
+  }
+  EXPECT_TRUE(poll.changes.at(0).overflowed);
+}
+
+TEST_F(FeedTest, MessagesReachEveryReplicaAndLaterOnes) {
+  Follower one = follow();
+  Follower other(url(), {kProducts});
+  const Message purge{"purge it", "a\0b\n\t%41\\ \xff"s};
+  one.feed.publish(purge, kPatience);
+  one.feed.publish({"reload", ""}, kPatience);
+  other.poll();
+  EXPECT_THAT(other.last.messages, ElementsAre(purge, Message{"reload", ""}));
+  Follower late(url(), {kProducts});
+  EXPECT_THAT(late.last.messages, IsEmpty());
+  EXPECT_EQ(late.feed.retained_messages(late.last.cursor, kPatience), other.last.messages);
+}
+
+TEST_F(FeedTest, PruningRaisesTheHorizonPastWhatItDeletes) {
+  Follower follower = follow();
+  const Cursor behind = follower.last.cursor;
+  SqlSession slow(url("app"));
+  slow.run("BEGIN; INSERT INTO products VALUES (1)");
+  app.run("INSERT INTO products VALUES (2)");
+  follower.feed.publish({"purge", ""}, kPatience);
+  EXPECT_EQ(follower.feed.prune(0s, kPatience), 0U);
+  slow.run("COMMIT");
+  EXPECT_EQ(follower.feed.prune(1h, kPatience), 0U);
+  follower.poll();
+  EXPECT_EQ(follower.feed.prune(0s, kPatience), 2U);
+
+  Counts retained;
+  const LogState log = follower.feed.replay(
+      kProducts, {}, follower.last.cursor, [&](auto key, int count) { retained[std::string(key)] += count; },
+      kPatience);
+  EXPECT_EQ(retained, (Counts{{"1", 1}}));
+  EXPECT_EQ(log.epoch, behind.epoch);
+  EXPECT_GT(log.horizon, behind.clock);
+  EXPECT_LE(log.horizon, follower.last.cursor.clock);
+  EXPECT_EQ(app.run("SELECT bloomgate.prune('0')"), "1");
+  EXPECT_GT(follower.feed.log_size(kPatience).bytes, 0U);
+}
+
+TEST_F(FeedTest, TheFingerprintChangesWhenRowsMayChangeUnlogged) {
+  Follower follower = follow();
+  for (const std::string sql : {
+           "TRUNCATE products",
+           "ALTER TABLE products ALTER id TYPE int USING id + 1",
+           "ALTER TABLE products RENAME id TO sku; ALTER TABLE products RENAME sku TO id",
+           "ALTER TABLE products DISABLE TRIGGER USER",
+           "ALTER TABLE products ENABLE TRIGGER USER",
+           "CREATE TABLE children () INHERITS (products)",
+           "ALTER TABLE children NO INHERIT products",
+           "CREATE TABLE next (id int); ALTER TABLE products RENAME TO old; ALTER TABLE next RENAME TO products",
+           "DROP TABLE products; CREATE TABLE products (id text)",
+       }) {
+    const std::uint64_t before = follower.state().fingerprint;
+    app.run(sql);
+    EXPECT_NE(follower.state().fingerprint, before) << sql;
+    watch();
+    EXPECT_EQ(follower.state().problem, "") << sql;
+    EXPECT_NE(follower.state().fingerprint, before) << sql;
+  }
+  EXPECT_THAT(follower.state().key_types, ElementsAre(KeyType::text));
+  app.run("INSERT INTO old VALUES (1); INSERT INTO children VALUES (1)");
+  EXPECT_THAT(follower.poll(), IsEmpty());
+}
+
+TEST_F(FeedTest, TheFingerprintOutlastsUpkeep) {
+  Follower follower = follow();
+  const std::uint64_t before = follower.state().fingerprint;
+  for (const char* sql : {"INSERT INTO products VALUES (1)", "VACUUM (FREEZE, ANALYZE)",
+                          "CREATE INDEX ON products (name)", "GRANT SELECT ON products TO stranger"}) {
+    admin.run(sql);
+    EXPECT_EQ(follower.state().fingerprint, before) << sql;
+  }
+  EXPECT_EQ(Follower(url(), {{"public.PRODUCTS", {"ID"}}}).state().fingerprint, before);
+}
+
+TEST_F(FeedTest, FollowsPartitionsThatComeLater) {
+  app.run(
+      "CREATE TABLE events (id int) PARTITION BY RANGE (id);"
+      "CREATE TABLE low PARTITION OF events FOR VALUES FROM (0) TO (10)");
+  const std::vector<Source> events{{"events", {"id"}}};
+  watch(events, "postgres");
+  Follower follower(url(), events);
+  const std::uint64_t before = follower.state().fingerprint;
+  app.run("CREATE TABLE high (id int); ALTER TABLE events ATTACH PARTITION high FOR VALUES FROM (10) TO (20)");
+  EXPECT_EQ(follower.state().problem, "");
+  EXPECT_NE(follower.state().fingerprint, before);
+  app.run("INSERT INTO low VALUES (1); UPDATE events SET id = 11");
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 0}, {"11", 1}}));
+  app.run("ALTER TABLE high DISABLE TRIGGER USER");
+  EXPECT_THAT(follower.state().problem, HasSubstr("trigger on high"));
+}
+
+TEST_F(FeedTest, ABrokenSourceIsItsOwnProblem) {
+  app.run("CREATE SCHEMA closed; CREATE TABLE closed.t (id int)");
+  watch();
+  Follower follower(url(), {kProducts,
+                            {"later", {"id"}},
+                            {"products", {"sku"}},
+                            {"products", {"name"}},
+                            {"closed.t", {"id"}},
+                            {"a.b.c", {"id"}}});
+  EXPECT_THAT(follower.state(1).problem, HasSubstr("does not exist"));
+  EXPECT_THAT(follower.state(2).problem, HasSubstr("no column sku"));
+  EXPECT_THAT(follower.state(3).problem, HasSubstr("bloomgate install"));
+  EXPECT_THAT(follower.state(4).problem, HasSubstr("GRANT USAGE ON SCHEMA closed TO gateway"));
+  EXPECT_THAT(follower.state(5).problem, HasSubstr("not a table's name"));
+  app.run("CREATE TABLE later (id int); INSERT INTO products VALUES (1)");
+  watch({{"later", {"id"}}});
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 1}}));
+  EXPECT_EQ(follower.state(1).problem, "");
+}
+
+TEST_F(FeedTest, ATruncatedLogEndsTheEpoch) {
+  Follower follower = follow();
+  const std::uint64_t epoch = follower.last.cursor.epoch;
+  follower.feed.reseed(kPatience);
+  follower.poll();
+  EXPECT_EQ(follower.last.cursor.epoch, epoch);
+  app.run("TRUNCATE bloomgate.change_log");
+  follower.poll();
+  EXPECT_EQ(follower.last.cursor.epoch, 0U);
+  follower.feed.reseed(kPatience);
+  follower.poll();
+  EXPECT_THAT(follower.last.cursor.epoch, testing::Not(testing::AnyOf(0U, epoch)));
+}
+
+TEST_F(FeedTest, NamesTheMendForAFeedThatCannotBeUsed) {
+  EXPECT_THAT(failure_of([&] { Follower(url(), {kProducts}); }), HasSubstr("run \"bloomgate install\""));
+  Follower follower = follow();
+  EXPECT_THAT(failure_of([&] { Follower(url("stranger"), {kProducts}); }), HasSubstr("grant_reader('stranger')"));
+  app.run("CREATE OR REPLACE FUNCTION bloomgate.feed_format() RETURNS int LANGUAGE sql AS 'SELECT 2'");
+  EXPECT_THAT(failure_of([&] { follower.poll(); }), HasSubstr("has format 2"));
+  EXPECT_THAT(failure_of([&] { watch(); }), HasSubstr("has format 2"));
+  EXPECT_TRUE(uninstall(url("app")));
+  EXPECT_THAT(failure_of([&] { follower.poll(); }), HasSubstr("not installed"));
+  watch();
+  EXPECT_EQ(follower.state().problem, "");
+}
+
+}  // namespace
+}  // namespace bloomgate::postgres
