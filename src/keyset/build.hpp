@@ -18,7 +18,6 @@ class Build {
  public:
   Build(const filter::Shape& shape, std::uint64_t capacity);
 
-
   // With a new seed.
   static filter::Shape shape_for(const KeySetSpec& spec, std::uint64_t capacity);
   // With room to grow.
@@ -54,7 +53,7 @@ class Build {
   std::uint64_t scan_clock = 0;      // of the snapshot that its keys were read from
   std::uint64_t verified_clock = 0;  // of the snapshot that it was verified against
   WallTime scanned_at;
-  Instant begun;  // before either snapshot was taken here
+  Instant begun;  // just before its scan, if that was made here
 
  private:
   std::atomic<std::uint64_t> gained_when_measured_{0};

@@ -88,7 +88,7 @@ void Follower::apply(const postgres::Poll& poll, Instant now) {
 
   if (!std::exchange(views_outdated_, false)) return;
   for (const auto& watch : watches_) publish_history(*watch);
-  hooks_.on_new_views();
+  has_news_ = true;
 }
 
 // Why changes to any table may have been missed, if they may.

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "keyset/command.hpp"
@@ -23,11 +24,10 @@ struct Attachment {
 // Turns polls into what witnesses see, and decides what can be trusted. It does no I/O, and belongs to one thread.
 class Follower {
  public:
-  // None may block.
+  // Neither may block.
   struct Hooks {
     std::function<void(Attachment)> on_attach;
     std::function<void(const Command&)> on_command;
-    std::function<void()> on_new_views;
   };
 
   explicit Follower(Hooks hooks) : hooks_(std::move(hooks)) {}
@@ -38,6 +38,8 @@ class Follower {
   const postgres::Cursor& cursor() const { return cursor_; }
 
   void apply(const postgres::Poll& poll, Instant now);
+  // Whether views have been replaced since the last call.
+  bool take_news() { return std::exchange(has_news_, false); }
 
   // A build joins in three steps, so that the poller only ever has a few changes to apply to it. From hold_changes()
   // on, the key set's changes are kept. The builder replays the log up to the cursor that it returned. swap_in() adds
@@ -86,6 +88,7 @@ class Follower {
   std::string problem_;
   bool watches_changed_ = false;
   bool views_outdated_ = false;
+  bool has_news_ = false;
   std::vector<const postgres::Change*> batch_;
 };
 

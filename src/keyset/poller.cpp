@@ -21,12 +21,13 @@ constexpr Duration kLeastPollTimeout = 2s;
 
 }  // namespace
 
-Poller::Poller(const RegistryOptions& options, Follower::Hooks hooks)
+Poller::Poller(const RegistryOptions& options, Follower::Hooks hooks, std::function<void()> on_news)
     : polls_per_second_(options.polls_per_second),
       poll_timeout_(std::max(options.fence_timeout, kLeastPollTimeout)),
       board_(std::make_shared<PollBoard>(options.fence_timeout)),
       feed_(options.connection_string),
       follower_(std::move(hooks)),
+      on_news_(std::move(on_news)),
       thread_([this] { run(); }) {}
 
 void Poller::stop() {
@@ -121,7 +122,9 @@ Duration Poller::attempt() {
   }
   try {
     const bool rows_changed = poll_and_apply();
+    const bool was_up = board_->is_up();
     board_->finish(true);
+    if (follower_.take_news() || !was_up) on_news_();
     if (std::exchange(retry_delay_, 0s) != 0s) {
       log::info("the change feed is up");
       failure_.set(nullptr);
@@ -173,8 +176,9 @@ void Poller::report(Failure failure) {
 
 // Without a failure, runs the tasks. With one, fails those whose patience has ended.
 void Poller::finish_tasks(const std::string& failure, Instant now) {
-  const auto due = std::ranges::partition(tasks_, [&](const Task& task) { return task.give_up_at > now; });
-  for (Task& task : due) {
+  const auto due =
+      std::partition(tasks_.begin(), tasks_.end(), [&](const Task& task) { return task.give_up_at > now; });
+  for (Task& task : std::span(due, tasks_.end())) {
     try {
       if (!failure.empty()) throw postgres::Outage(failure);
       (*task.run)(follower_);
@@ -183,7 +187,7 @@ void Poller::finish_tasks(const std::string& failure, Instant now) {
       task.done.set_exception(std::current_exception());
     }
   }
-  tasks_.erase(due.begin(), due.end());
+  tasks_.erase(due, tasks_.end());
 }
 
 }  // namespace bloomgate::keyset

@@ -17,7 +17,8 @@ namespace bloomgate::keyset {
 // The thread that polls the feed: on request within a budget, and now and then without one.
 class Poller {
  public:
-  Poller(const RegistryOptions& options, Follower::Hooks hooks);
+  // `on_news` is called after a poll that brought the feed up or changed a view.
+  Poller(const RegistryOptions& options, Follower::Hooks hooks, std::function<void()> on_news);
   ~Poller() { stop(); }
 
   void stop();
@@ -56,6 +57,7 @@ class Poller {
   const std::shared_ptr<PollBoard> board_;
   postgres::Feed feed_;
   Follower follower_;
+  const std::function<void()> on_news_;
   std::vector<Task> tasks_;
   Duration retry_delay_ = 0s;
 

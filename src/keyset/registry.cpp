@@ -51,11 +51,14 @@ std::string why_not_protecting(const KeySetSpec& spec, const FilterView& view, c
 // The poller calls no hook before the first watch, by when all of these exist.
 struct Registry::Impl {
   Impl(const RegistryOptions& options, const std::optional<redis::Options>& redis)
-      : lookups(std::make_shared<Lookups>(postgres::LookupPool::Options{
-            options.connection_string, options.lookup_connections, options.max_queued_lookups, options.lookup_timeout})),
+      : lookups(std::make_shared<Lookups>(
+            postgres::LookupPool::Options{options.connection_string, options.lookup_connections,
+                                          options.max_queued_lookups, options.lookup_timeout})),
         log_keeper(options),
-        poller(options, {[this](Attachment attachment) { log_keeper.read_past(std::move(attachment)); },
-                         [this](const Command& command) { courier.receive(command); }, [this] { scheduler.wake(); }}),
+        poller(options,
+               {[this](Attachment attachment) { log_keeper.read_past(std::move(attachment)); },
+                [this](const Command& command) { courier.receive(command); }},
+               [this] { scheduler.wake(); }),
         scheduler(options, redis, poller),
         roster(std::make_shared<Roster>(
             lookups, Roster::Hooks{[this](std::shared_ptr<KeySet> key_set) { scheduler.add(std::move(key_set)); },

@@ -52,6 +52,7 @@ class Registry {
   void purge(const std::shared_ptr<Watch>& watch, std::optional<std::string> key, Delivered done = {});
 
   // Has every running replica, this one too, call its handler for the topic. This one's is called before `done`.
+  // Replicas that start later do not hear it.
   void broadcast(const std::string& topic, std::string text, Delivered done = {});
   void on_broadcast(const std::string& topic, std::function<void(const std::string& text)> handler);
 

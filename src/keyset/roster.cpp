@@ -8,7 +8,8 @@ std::shared_ptr<Watch> Roster::add(const WatchSpec& spec) {
   std::shared_ptr<Watch> watch;
   {
     const std::lock_guard lock(mutex_);
-    const auto sibling = std::ranges::find_if(watches_, [&](const auto& each) { return each->key_set->spec == spec.keys; });
+    const auto sibling =
+        std::ranges::find_if(watches_, [&](const auto& each) { return each->key_set->spec == spec.keys; });
     const bool is_new = sibling == watches_.end();
     watch = std::make_shared<Watch>(spec, is_new ? std::make_shared<KeySet>(spec.keys) : (*sibling)->key_set, lookups_);
     watches_.push_back(watch);

@@ -116,10 +116,11 @@ void Scheduler::tidy(std::unique_lock<std::mutex>& lock) {
   std::erase_if(plans_, [](const Plan& plan) {
     return plan.key_set->retired.stop_requested() && !plan.running && plan.requests.empty();
   });
-  const auto unused = std::ranges::partition(builds_, [](const auto& build) { return build.use_count() > 1; });
-  if (unused.empty()) return;
-  std::vector<std::shared_ptr<Build>> doomed(unused.begin(), unused.end());
-  builds_.erase(unused.begin(), unused.end());
+  const auto unused =
+      std::partition(builds_.begin(), builds_.end(), [](const auto& build) { return build.use_count() > 1; });
+  if (unused == builds_.end()) return;
+  std::vector<std::shared_ptr<Build>> doomed(unused, builds_.end());
+  builds_.erase(unused, builds_.end());
   lock.unlock();
   doomed.clear();
   lock.lock();

@@ -43,8 +43,8 @@ class Scheduler {
     std::vector<Reported> requests;
 
     WallTime night;
-    Instant not_before;  // for a key set without a trusted filter, and for one with
-    Instant at_leisure_not_before;
+    Instant not_before;             // for anything that was not requested
+    Instant at_leisure_not_before;  // for what can wait, since the filter still serves
     Instant next_sharing;
     int failures_in_a_row = 0;
 

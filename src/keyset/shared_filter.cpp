@@ -57,7 +57,8 @@ std::optional<Manifest> decode(std::string_view text, std::size_t sources) {
 }
 
 std::uint64_t id_of(const KeySet& key_set) {
-  std::uint64_t id = hash64(fmt::format("{} {}", static_cast<int>(key_set.spec.filter), key_set.spec.false_positive_rate));
+  std::uint64_t id =
+      hash64(fmt::format("{} {}", static_cast<int>(key_set.spec.filter), key_set.spec.false_positive_rate));
   for (const auto& source : key_set.sources) id = hash64(std::to_string(keyset::id_of(source)), id);
   return id;
 }
@@ -112,8 +113,8 @@ std::shared_ptr<Build> SharedFilter::download(const Manifest& manifest) {
   if (manifest.blocks != filter::blocks_for(manifest.capacity, key_set_.spec.false_positive_rate)) {
     throw SharingError("its size does not suit its capacity");
   }
-  auto build = std::make_shared<Build>(filter::Shape{key_set_.spec.filter, manifest.blocks, manifest.seed},
-                                       manifest.capacity);
+  auto build =
+      std::make_shared<Build>(filter::Shape{key_set_.spec.filter, manifest.blocks, manifest.seed}, manifest.capacity);
   const std::span<char> bytes = build->filter.bytes();
   std::uint64_t checksum = 0;
   for (std::size_t offset = 0; offset < bytes.size(); offset += kChunkBytes) {

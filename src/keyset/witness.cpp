@@ -161,7 +161,8 @@ void Witness::look_up_all(std::vector<std::string> keys, std::function<void(std:
     std::size_t missing;
     std::function<void(std::vector<Lookup>)> done;
   };
-  const auto all = std::make_shared<Gathering>(Gathering{std::vector<Lookup>(keys.size()), keys.size(), std::move(done)});
+  const auto all =
+      std::make_shared<Gathering>(Gathering{std::vector<Lookup>(keys.size()), keys.size(), std::move(done)});
   if (keys.empty()) impl_->loop.post([all] { all->done({}); });
   for (std::size_t i = 0; i < keys.size(); ++i) {
     look_up(std::move(keys[i]), [all, i](Lookup result) {

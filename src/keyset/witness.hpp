@@ -56,7 +56,7 @@ class Witness {
 
   // Differs for each filter that is swapped in.
   std::uint64_t filter_generation();
-  // Whether the key may have been written since that filter was loaded.
+  // Whether the key may have been written since that filter was loaded. Always true without a feed.
   bool touched_since_load(std::string_view key);
 
   // Up to 16 keys that existed at the last load.
