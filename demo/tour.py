@@ -49,7 +49,7 @@ class Tour:
         """An absent key that is not one of the filter's rare false positives."""
         keys = [self._products * 2 + offset for offset in range(10)]
         results = self._gateway.post("/keys/check", {"keys": keys})["results"]
-        return keys[results.index("absent")]
+        return keys[list(results).index("absent")]
 
     def _read(self, key: int, status: int, detail: str, price: int | None = None) -> None:
         response = self._send("GET", f"/products/{key}")

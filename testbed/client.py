@@ -99,11 +99,15 @@ def fetch(
 
 
 def get_many(
-    port: int, targets: Sequence[str], headers: wire.Fields = (), connections: int = 128
+    port: int,
+    targets: Sequence[str],
+    headers: wire.Fields = (),
+    connections: int = 128,
+    tls: ssl.SSLContext | None = None,
 ) -> Iterator[Response]:
     """Yields the responses in order, keeping up to `connections` requests in flight."""
     with ExitStack() as stack:
-        clients = [stack.enter_context(Client(port)) for _ in targets[:connections]]
+        clients = [stack.enter_context(Client(port, tls=tls)) for _ in targets[:connections]]
         for at in range(0, len(targets), connections):
             batch = list(zip(clients, targets[at : at + connections], strict=False))
             for client, target in batch:

@@ -124,8 +124,8 @@ class Gateway(Resource):
     def log(self) -> str:
         return self._log_path.read_text(errors="replace")
 
-    def wait_for_log(self, pattern: str) -> re.Match[str]:
-        return self.process.wait_until(lambda: re.search(pattern, self.log), f"logging {pattern!r}")
+    def wait_for_log(self, pattern: str, timeout: float = 30) -> re.Match[str]:
+        return self.process.wait_until(lambda: re.search(pattern, self.log), f"logging {pattern!r}", timeout)
 
     def connect(self, timeout: float = 20) -> Client:
         return Client(self.port, address=self.address, tls=self.tls, timeout=timeout)

@@ -1,0 +1,1 @@
+"""Benchmarks of the whole program. bench/run starts them."""

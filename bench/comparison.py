@@ -1,0 +1,175 @@
+"""Scenarios that put the same load on bloomgate and on its peers, in turn."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from bench import traffic
+from bench.lab import Lab
+from bench.load import TARGETS_PER_SECOND, Judge, Load, put_load, worst
+from bench.results import ANSWERS, CPU, PROXY, Row, Table
+from bench.shop import Bloomgate, Proxy, Shop
+from testbed import Process, scratch_directory
+from testbed.postgres import postgres_program
+
+ABSENT = {"absent IDs": traffic.absent}
+HOT = {"hot IDs": traffic.hot}
+STALE_ROUTE = {"max_staleness_ms": 100}
+
+
+@dataclass
+class Tally:
+    """One proxy's rounds."""
+
+    proxy: Proxy
+    loads: list[Load] = field(default_factory=list)
+    postgres_cpu_seconds: list[float] = field(default_factory=list)
+    verdicts: list[str] = field(default_factory=list)
+
+    def run_round(self, lab: Lab, judge: Judge, targets: Sequence[str], headers: Mapping[str, str]) -> None:
+        before = lab.postgres.process.cpu_seconds()
+        load = put_load(self.proxy, targets, lab.settings.seconds, lab.settings.connections, headers=headers)
+        self.postgres_cpu_seconds.append(lab.postgres.process.cpu_seconds() - before)
+        self.loads.append(load)
+        self.verdicts.append(judge.verdict(self.proxy, targets, load, lab.settings.connections))
+
+    @property
+    def cpu_us(self) -> float:
+        return median(load.cpu_us for load in self.loads)
+
+    @property
+    def rate(self) -> float:
+        return median(load.rate for load in self.loads)
+
+
+def tabulate(title: str, tallies: list[Tally]) -> Table:
+    """Medians. Both ratios are to the best peer by that measure, and above 1 where bloomgate is ahead."""
+    peers = [tally for tally in tallies if not isinstance(tally.proxy, Bloomgate)]
+    table = Table(title)
+    for tally in tallies:
+        row: Row = {PROXY: tally.proxy.name, CPU: tally.cpu_us, "req/s": tally.rate}
+        row["p99 ms"] = median(load.p99_us for load in tally.loads) / 1000
+        if isinstance(tally.proxy, Bloomgate):
+            if peers:
+                row["CPU ratio"] = min(peer.cpu_us for peer in peers) / tally.cpu_us
+                row["rate ratio"] = tally.rate / max(peer.rate for peer in peers)
+            row["PostgreSQL % of a core"] = 100 * median(tally.postgres_cpu_seconds) / tally.loads[0].seconds
+            outcomes = tally.proxy.gateway.outcomes(-1)
+            shares = [(name, count / outcomes.total()) for name, count in outcomes.most_common()]
+            row["stages"] = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
+        row[ANSWERS] = worst(tally.verdicts)
+        table.rows.append(row)
+    return table
+
+
+def compare(
+    shop: Shop,
+    proxies: Sequence[Proxy],
+    kinds: Mapping[str, traffic.Traffic],
+    shape: str = "",
+    headers: Mapping[str, str] = traffic.CURL_HEADERS,
+) -> Iterator[Table]:
+    settings, judge = shop.lab.settings, Judge(shop, headers)
+    for name, kind in kinds.items():
+        tallies = [Tally(proxy) for proxy in proxies]
+        for tally in tallies:
+            tally.verdicts.append(judge.sample(tally.proxy, traffic.hot_set(shop)))
+            put_load(tally.proxy, kind(shop, TARGETS_PER_SECOND), 1, 16, headers=headers)  # to warm up
+            if isinstance(tally.proxy, Bloomgate):
+                tally.proxy.gateway.reset_counters()
+        for _ in range(settings.rounds):
+            targets = kind(shop, TARGETS_PER_SECOND * settings.seconds)
+            for tally in tallies:
+                tally.run_round(shop.lab, judge, targets, headers)
+        yield tabulate(f"{name}, {shape}" if shape else name, tallies)
+
+
+def contenders(shop: Shop, without: Sequence[str] = (), **settings: Any) -> list[Proxy]:
+    ours = [shop.bloomgate(**settings), shop.bloomgate("bloomgate, 100 ms stale", STALE_ROUTE, **settings)]
+    return [*ours, *(shop.peer(name) for name in shop.lab.settings.peers if name not in without)]
+
+
+def headline(lab: Lab) -> Iterator[Table]:
+    """Absent IDs, hot IDs, a mix, and pass-through."""
+    with Shop(lab) as shop:
+        kinds = {**ABSENT, **HOT, "90 % absent": traffic.mixed, "pass-through": traffic.passing}
+        yield from compare(shop, contenders(shop), kinds)
+
+
+def redis_hits(lab: Lab) -> Iterator[Table]:
+    """Hits from Redis with the memory tier off, against nginx with Lua."""
+    with Shop(lab) as shop:
+        proxies = contenders(shop, without=("nginx", "varnish", "haproxy"), cache={"memory_mb": 0})
+        yield from compare(shop, proxies, HOT, "from Redis")
+
+
+def cold_misses(lab: Lab) -> Iterator[Table]:
+    """Products that nobody has asked for yet, from the origin and from PostgreSQL, against nginx's cache."""
+    with Shop(lab) as shop:
+        product = f"json_build_object('id', id::text, 'description', repeat('x', {shop.padding}))"
+        direct = {"source": "postgres", "query": f"SELECT {product} FROM products WHERE id = $1"}
+        proxies = [shop.bloomgate(), shop.bloomgate("bloomgate, source postgres", direct), shop.peer("nginx")]
+        judge, tallies = Judge(shop), [Tally(proxy) for proxy in proxies]
+        everything = [f"/products/{key}" for key in random.sample(shop.keys, len(shop.keys))]
+        share = len(everything) // lab.settings.rounds
+        for number in range(lab.settings.rounds):
+            for tally in tallies:
+                tally.run_round(lab, judge, everything[number * share :][:share], traffic.CURL_HEADERS)
+                if tally.loads[-1].requests > share:
+                    tally.verdicts.append("not all cold: raise --products or lower --seconds")
+        yield tabulate("cold misses", tallies)
+
+
+def bodies(lab: Lab) -> Iterator[Table]:
+    """Hot IDs with bodies of 100 bytes and of 1 MB."""
+    for size, shape in ((100, "100-byte bodies"), (1_000_000, "1 MB bodies")):
+        with Shop(lab, body_bytes=size) as shop:
+            yield from compare(shop, contenders(shop), HOT, shape)
+
+
+def browser(lab: Lab) -> Iterator[Table]:
+    """A browser's full set of headers."""
+    with Shop(lab) as shop:
+        yield from compare(shop, contenders(shop), ABSENT | HOT, "a browser's headers", traffic.BROWSER_HEADERS)
+
+
+def key_types(lab: Lab) -> Iterator[Table]:
+    """UUID and text keys."""
+    for kind in ("uuid", "text"):
+        with Shop(lab, key_kind=kind) as shop:
+            yield from compare(shop, contenders(shop), ABSENT | HOT, f"{kind} keys")
+
+
+def routes(lab: Lab) -> Iterator[Table]:
+    """The last of 50 routes. The peers keep their one."""
+    with Shop(lab) as shop:
+        yield from compare(shop, contenders(shop, other_routes=49), ABSENT | HOT, "50 routes")
+
+
+def tls(lab: Lab) -> Iterator[Table]:
+    """TLS on the listener, which Varnish lacks."""
+    with Shop(lab, tls=True) as shop:
+        yield from compare(shop, contenders(shop, without=("varnish",)), ABSENT | HOT, "TLS")
+
+
+def zipf_writes(lab: Lab) -> Iterator[Table]:
+    """Zipf traffic, with 1,000 updates a second over the most popular tenth. The peers ignore the updates."""
+    with Shop(lab) as shop, scratch_directory() as directory:
+        proxies = contenders(shop)
+        (directory / "update.sql").write_text(
+            f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id"
+        )
+        options = ["-n", "-Mprepared", "-fupdate.sql", "--client=4", "--rate=1000", "--time=3600", shop.database.url]
+        with Process([str(postgres_program("pgbench")), *options], directory / "log") as writer:
+            yield from compare(shop, proxies, {"Zipf": traffic.zipf}, "1,000 writes a second")
+            if writer.exit_code is not None:
+                raise RuntimeError(f"the writer stopped early:\n{writer.log}")
+
+
+def threads(lab: Lab) -> Iterator[Table]:
+    """One thread and two: a lock that they shared would raise the CPU per request. Best with three cores or more."""
+    with Shop(lab) as shop:
+        proxies = [shop.bloomgate(), shop.bloomgate("bloomgate, 2 threads", threads=2)]
+        yield from compare(shop, proxies, ABSENT | HOT, "by threads")
