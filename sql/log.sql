@@ -74,7 +74,8 @@ $$;
 -- Starts a new epoch unless there is a valid one.
 CREATE OR REPLACE FUNCTION bloomgate.reseed() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  own_xid bigint;
+  own_xid     bigint;
+  next_source bigint := 0;
 BEGIN
   IF EXISTS (SELECT FROM bloomgate.valid_state) THEN RETURN; END IF;
   LOCK TABLE bloomgate.feed_state IN EXCLUSIVE MODE;
@@ -82,7 +83,14 @@ BEGIN
 
   own_xid := pg_current_xact_id()::text;
   -- Restored rows can carry transaction IDs that are yet to come. The others do no harm, and are left to pruning.
-  DELETE FROM bloomgate.change_log WHERE source = 0 OR NOT pg_visible_in_snapshot(xid, pg_current_snapshot());
+  -- Going from source to source on the index keeps this quick however large the log is.
+  DELETE FROM bloomgate.change_log WHERE source = 0;
+  LOOP
+    SELECT min(source) INTO next_source FROM bloomgate.change_log WHERE source > next_source;
+    EXIT WHEN next_source IS NULL;
+    DELETE FROM bloomgate.change_log WHERE source = next_source AND xid >= pg_snapshot_xmin(pg_current_snapshot())
+      AND NOT pg_visible_in_snapshot(xid, pg_current_snapshot());
+  END LOOP;
   DELETE FROM bloomgate.feed_state;
   INSERT INTO bloomgate.feed_state VALUES (
     (hashtextextended(gen_random_uuid()::text, 0) & 9223372036854775807) | 1,

@@ -250,6 +250,15 @@ TEST_F(FeedTest, ATruncatedLogEndsTheEpoch) {
   EXPECT_THAT(follower.last.cursor.epoch, testing::Not(testing::AnyOf(0U, epoch)));
 }
 
+TEST_F(FeedTest, ANewEpochDropsRestoredRowsFromTheFuture) {
+  Follower follower = follow();
+  app.run(
+      "INSERT INTO bloomgate.change_log SELECT '999999999', n, -1, 'x' FROM generate_series(0, 3) n;"
+      "DELETE FROM bloomgate.feed_state");
+  follower.feed.reseed(kPatience);
+  EXPECT_EQ(app.run("SELECT count(*) FROM bloomgate.change_log"), "0");
+}
+
 TEST_F(FeedTest, NamesTheMendForAFeedThatCannotBeUsed) {
   EXPECT_THAT(failure_of([&] { Follower(url(), {kProducts}); }), HasSubstr("run \"bloomgate install\""));
   Follower follower = follow();
