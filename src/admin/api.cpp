@@ -1,0 +1,111 @@
+#include "admin/api.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+
+#include "admin/endpoints.hpp"
+#include "http/server.hpp"
+#include "net/listener.hpp"
+
+namespace bloomgate::admin {
+namespace {
+
+constexpr http::ServerLimits kLimits{.max_connections = 1024};
+
+}  // namespace
+
+class Api::Impl final : public http::Server::Handler {
+ public:
+  Impl(net::Loop& loop, const net::Endpoint& listen, gateway::Gateway& gateway, keyset::Registry& registry,
+       ConfigReloader reload_config)
+      : replica{loop, gateway, registry, std::move(reload_config)},
+        server(loop, *this, kLimits, open_connections),
+        listener(std::in_place, loop, listen, [this](const net::Accepted& client) { server.serve(client, nullptr); }),
+        refresh_timer_(loop, [this] { refresh_witnesses(); }) {
+    refresh_witnesses();
+  }
+
+  void on_request(http::Exchange& exchange) override {
+    answering_refusals(exchange, [&] { dispatch(exchange); });
+  }
+
+  std::atomic<std::size_t> open_connections{0};
+  std::string token;
+  Replica replica;
+  http::Server server;
+  std::optional<net::Listener> listener;
+
+ private:
+  void dispatch(http::Exchange& exchange) {
+    const http::Request& request = exchange.request();
+    const auto endpoint = std::ranges::find(endpoints(), request.path(), &Endpoint::path);
+    const bool exists = endpoint != endpoints().end();
+    admit(request, token, exists ? endpoint->access : Access::guarded);
+    if (!exists) throw Refusal(404, "no such endpoint; /openapi.json lists them");
+    if (endpoint->method != (request.is_head() ? "GET" : request.method)) {
+      const std::string_view allowed = endpoint->method == "GET" ? "GET, HEAD" : endpoint->method;
+      throw Refusal(405, fmt::format("use {}", endpoint->method), fmt::format("Allow: {}\r\n", allowed));
+    }
+    if (request.has_body() && !endpoint->takes_body) {
+      throw Refusal(400, "this endpoint takes no body; parameters go in the query string");
+    }
+    // An open endpoint reads no parameter, and health checkers like to add their own.
+    const std::string_view query = endpoint->access == Access::open ? "" : request.query();
+    endpoint->handle({replica, exchange, Parameters(query, endpoint->parameters)});
+  }
+
+  // An idle witness would keep a replaced filter's memory.
+  void refresh_witnesses() {
+    for (const auto& set : replica.key_sets) set->witness.refresh();
+    refresh_timer_.expire_after(1s);
+  }
+
+  net::Timer refresh_timer_;
+};
+
+Api::Api(net::Loop& loop, const net::Endpoint& listen, const Deployment& deployment, gateway::Gateway& gateway,
+         keyset::Registry& registry, ConfigReloader reload_config)
+    : impl_(std::make_unique<Impl>(loop, listen, gateway, registry, std::move(reload_config))) {
+  deploy(deployment);
+  follow_mode_switches(registry, gateway);
+}
+
+Api::~Api() = default;
+
+std::uint16_t Api::port() const {
+  return impl_->listener->port();
+}
+
+void Api::deploy(const Deployment& deployment) {
+  Replica& replica = impl_->replica;
+  // The old watches go last, so that the filters which stay are not dropped in between.
+  std::vector<std::shared_ptr<KeySet>> key_sets;
+  key_sets.reserve(deployment.key_sets.size());
+  for (const KeySetSettings& settings : deployment.key_sets) {
+    key_sets.push_back(std::make_shared<KeySet>(settings, replica.registry.watch(settings.watch), replica.loop));
+  }
+  replica.key_sets = std::move(key_sets);
+  impl_->token = deployment.token;
+}
+
+void Api::set_refused_config(std::string reason) {
+  impl_->replica.refused_config = std::move(reason);
+}
+
+void Api::set_ready() {
+  if (impl_->replica.phase == Phase::starting) impl_->replica.phase = Phase::ready;
+}
+
+void Api::set_draining() {
+  impl_->replica.phase = Phase::draining;
+}
+
+void Api::close(std::function<void()> done) {
+  impl_->listener.reset();
+  impl_->server.drain(std::move(done));
+}
+
+}  // namespace bloomgate::admin

@@ -1,0 +1,218 @@
+#include "admin/endpoints.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "admin/key_spelling.hpp"
+#include "admin/modes.hpp"
+#include "base/log.hpp"
+
+namespace bloomgate::admin {
+namespace {
+
+constexpr const char* kModeTopic = "mode";
+
+// For callbacks that run on other threads.
+void reply_on_loop(net::Loop& loop, http::Exchange& exchange, int status, Json body) {
+  loop.post([&exchange, status, body = std::move(body)] { reply(exchange, status, body); });
+}
+
+keyset::Registry::Delivered reply_when_delivered(const Call& call) {
+  return [&loop = call.replica.loop, &exchange = call.exchange](const keyset::Delivery& delivery) {
+    reply_on_loop(loop, exchange, 200, {{"everywhere", delivery.everywhere}, {"failure", delivery.failure}});
+  };
+}
+
+std::string known_names(const Replica& replica) {
+  std::vector<std::string_view> names;
+  names.reserve(replica.key_sets.size());
+  for (const auto& set : replica.key_sets) names.push_back(set->settings.name);
+  return names.empty() ? "the config has none" : fmt::format("the config has \"{}\"", fmt::join(names, "\", \""));
+}
+
+std::shared_ptr<KeySet> key_set_named(const Replica& replica, const std::string& name) {
+  for (const auto& set : replica.key_sets) {
+    if (set->settings.name == name) return set;
+  }
+  throw Refusal(404, fmt::format("no route or key set is named \"{}\"; {}", name, known_names(replica)));
+}
+
+// Null stands for all.
+std::shared_ptr<KeySet> chosen_route(const Call& call) {
+  const auto name = call.parameters.find("route");
+  return name ? key_set_named(call.replica, *name) : nullptr;
+}
+
+Report report_on(const Replica& replica) {
+  Report report{.phase = replica.phase,
+                .started_at = replica.started_at,
+                .refused_config = replica.refused_config,
+                .keys_checked = replica.key_checker.keys_checked(),
+                .gateway = replica.gateway.status(),
+                .feed = replica.registry.feed_status()};
+  for (const gateway::RouteStatus& route : report.gateway.routes) {
+    report.route_keys.push_back(
+        {route.settings.name, route.settings.watch.keys, replica.registry.status(*route.watch)});
+  }
+  for (const auto& set : replica.key_sets) {
+    if (std::ranges::count(report.route_keys, set->settings.name, &KeySetReport::name) > 0) continue;
+    report.key_sets.push_back({set->settings.name, set->settings.watch.keys, replica.registry.status(*set->watch)});
+  }
+  return report;
+}
+
+void health(const Call& call) {
+  reply(call.exchange, 200, {{"status", "ok"}});
+}
+
+void readiness(const Call& call) {
+  const Phase phase = call.replica.phase;
+  if (phase == Phase::ready) return reply(call.exchange, 200, {{"status", "ready"}});
+  reply(call.exchange, 503, {{"status", phase == Phase::starting ? "starting" : "draining"}});
+}
+
+void status(const Call& call) {
+  reply(call.exchange, 200, status_json(report_on(call.replica), wall_now()));
+}
+
+void metrics(const Call& call) {
+  reply(call.exchange, 200, "text/plain; version=0.0.4; charset=utf-8", metrics_text(report_on(call.replica)));
+}
+
+http::Request request_to_explain(const Call& call) {
+  const std::string url = call.parameters.require("url");
+  std::vector<std::string> lines = call.parameters.all("header");
+  if (std::ranges::none_of(lines, [](const std::string& line) { return istarts_with(line, "Host:"); })) {
+    const std::string name(host_name(call.exchange.request().host));
+    lines.push_back("Host: " + net::Endpoint{name, call.replica.gateway.port()}.to_string());
+  }
+  lines.insert(lines.begin(), fmt::format("GET {} HTTP/1.1", url.substr(0, url.find('#'))));
+  const auto is_one_line = [](const std::string& line) {
+    return !line.empty() && line.find_first_of("\r\n") == std::string::npos;
+  };
+  if (std::ranges::all_of(lines, is_one_line)) {
+    if (auto request = http::parse_request(fmt::format("{}\r\n\r\n", fmt::join(lines, "\r\n")))) return *request;
+  }
+  throw Refusal(400, "url must be a path such as /products/7 or a whole URL, and each header must be Name: value");
+}
+
+void explain(const Call& call) {
+  const auto done = [&loop = call.replica.loop, &exchange = call.exchange](const gateway::Explanation& found) {
+    reply_on_loop(loop, exchange, 200,
+                  {{"route", found.route}, {"key", found.key}, {"stage", found.stage}, {"reason", found.reason}});
+  };
+  call.replica.gateway.explain(request_to_explain(call), done);
+}
+
+void rebuild(const Call& call) {
+  const bool wait = call.parameters.flag("wait");
+  const auto route = chosen_route(call);
+  const auto watch = route ? route->watch : nullptr;
+  log::info("admin: rebuild of {}", route ? route->settings.name : "every filter");
+  if (!wait) {
+    call.replica.registry.rebuild(watch);
+    return reply(call.exchange, 202, {{"status", "rebuilding"}});
+  }
+  const auto done = [&loop = call.replica.loop, &exchange = call.exchange](const auto& verifications) {
+    const bool passed = std::ranges::all_of(verifications, &keyset::Verification::passed);
+    Json reports = Json::array();
+    for (const keyset::Verification& verification : verifications) reports.push_back(verification_json(verification));
+    reply_on_loop(loop, exchange, passed ? 200 : 500, {{"passed", passed}, {"reports", reports}});
+  };
+  call.replica.registry.rebuild(watch, done);
+}
+
+std::optional<std::string> key_to_purge(const Call& call, KeySet* route) {
+  const std::vector<std::string> given = call.parameters.all("key");
+  if (given.empty()) return std::nullopt;
+  if (route == nullptr) throw Refusal(400, "a key needs a route");
+  const auto types = route->witness.key_types();
+  if (types.empty()) throw Refusal(503, "the key's type is unknown until PostgreSQL has answered");
+  const std::vector<std::string_view> parts(given.begin(), given.end());
+  std::string key;
+  if (append_canonical_key(parts, types, key) != Spelling::understood) {
+    throw Refusal(400, fmt::format("the key must be of type {}, with one key= for each column", describe(types)));
+  }
+  return key;
+}
+
+void purge(const Call& call) {
+  const auto route = chosen_route(call);
+  std::optional<std::string> key = key_to_purge(call, route.get());
+  log::info("admin: purge of {}{}", key ? "one key of " : "", route ? route->settings.name : "every route");
+  call.replica.registry.purge(route ? route->watch : nullptr, std::move(key), reply_when_delivered(call));
+}
+
+// An empty name stands for every route. False if there is no such route.
+bool switch_mode(gateway::Gateway& gateway, const std::string& name, gateway::Mode mode) {
+  if (!name.empty()) return gateway.set_mode(name, mode);
+  for (const gateway::RouteStatus& route : gateway.status().routes) gateway.set_mode(route.settings.name, mode);
+  return true;
+}
+
+void set_mode(const Call& call) {
+  const auto mode = parse_mode(call.parameters.require("mode"));
+  if (!mode) throw Refusal(400, fmt::format("mode must be one of {}", fmt::join(kModeNames, ", ")));
+  const auto route = chosen_route(call);
+  const std::string name = route ? route->settings.name : "";
+  // A kill switch must work here even while PostgreSQL, which carries it to the others, does not.
+  if (!switch_mode(call.replica.gateway, name, *mode)) throw Refusal(400, "only a route has a mode");
+  call.replica.registry.broadcast(kModeTopic, fmt::format("{} {}", name_of(*mode), name), reply_when_delivered(call));
+}
+
+void reload_config(const Call& call) {
+  call.replica.reload_config([&exchange = call.exchange](const std::string& refusal) {
+    if (!refusal.empty()) return reply(exchange, Refusal(400, refusal));
+    reply(exchange, 200, {{"status", "reloaded"}});
+  });
+}
+
+std::shared_ptr<KeySet> key_set_for(const Replica& replica, const KeyBatch& batch) {
+  if (batch.key_set) return key_set_named(replica, *batch.key_set);
+  if (replica.key_sets.size() == 1) return replica.key_sets.front();
+  throw Refusal(400, "key_set is required; " + known_names(replica));
+}
+
+void check_keys(const Call& call) {
+  const bool confirm = call.parameters.flag("confirm");
+  auto on_body = [&replica = call.replica, &exchange = call.exchange, confirm](const std::string& body) {
+    answering_refusals(exchange, [&] {
+      KeyBatch batch = KeyBatch::parse(body);
+      auto set = key_set_for(replica, batch);
+      replica.key_checker.check(exchange, std::move(set), std::move(batch), confirm);
+    });
+  };
+  http::read_body(call.exchange, KeyBatch::kMaxBodyBytes, on_body);
+}
+
+}  // namespace
+
+const std::vector<Endpoint>& endpoints() {
+  static const std::vector<Endpoint> all{
+      {"GET", "/healthz", health, {}, Access::open},
+      {"GET", "/readyz", readiness, {}, Access::open},
+      {"GET", "/status", status},
+      {"GET", "/metrics", metrics},
+      {"GET", "/explain", explain, {"url", "header"}},
+      {"POST", "/reload", rebuild, {"route", "wait"}},
+      {"POST", "/purge", purge, {"route", "key"}},
+      {"POST", "/mode", set_mode, {"route", "mode"}},
+      {"POST", "/config/reload", reload_config},
+      {"POST", "/keys/check", check_keys, {"confirm"}, Access::guarded, true},
+  };
+  return all;
+}
+
+void follow_mode_switches(keyset::Registry& registry, gateway::Gateway& gateway) {
+  registry.on_broadcast(kModeTopic, [&gateway](std::string_view message) {
+    const auto mode = parse_mode(take_until(message, ' '));
+    if (mode && switch_mode(gateway, std::string(message), *mode)) {
+      log::warning("admin: {} switched to mode {}", message.empty() ? "every route" : message, name_of(*mode));
+    }
+  });
+}
+
+}  // namespace bloomgate::admin

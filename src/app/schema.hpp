@@ -1,0 +1,10 @@
+#pragma once
+
+#include "app/jsonc.hpp"
+
+namespace bloomgate::app {
+
+// Holds a document to config/bloomgate.schema.json, which is built in. Throws SetupError for the first fault.
+void check_against_schema(const Json& document);
+
+}  // namespace bloomgate::app
