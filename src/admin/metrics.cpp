@@ -126,8 +126,8 @@ void add_feed(Exposition& out, const keyset::FeedStatus& feed) {
   out.counter("feed_polls_total", "Polls of the change feed.", feed.polls);
   out.counter("feed_failed_polls_total", "Polls that failed.", feed.failed_polls);
   out.counter("feed_changes_total", "Log rows applied.", feed.changes);
-  out.gauge("feed_log_rows", "Rows in the feed's log at the last pruning.", feed.log_rows);
-  out.gauge("feed_log_bytes", "The log's size at the last pruning.", feed.log_bytes);
+  out.gauge("feed_log_rows", "Rows in the feed's log.", feed.log_rows);
+  out.gauge("feed_log_bytes", "The log's size.", feed.log_bytes);
   out.histogram("feed_poll_duration_seconds", "A poll's round trip.", feed.round_trips);
 }
 

@@ -40,7 +40,7 @@ Json filter_json(const KeySetReport& keys) {
           {"columns", keys.spec.source.columns},
           {"key_type", describe(status.key_types)},
           {"feed", keys.spec.has_feed ? "trigger" : "none"},
-          {"kind", name_of(keys.spec.filter)},
+          {"kind", keyset::name_of(keys.spec.filter)},
           {"state", name_of(status.state)},
           {"setup_fault", status.setup_fault},
           {"keys", status.keys},
