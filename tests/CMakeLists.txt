@@ -18,3 +18,5 @@ foreach(module IN LISTS BLOOMGATE_MODULES)
     set_tests_properties(${module} PROPERTIES TIMEOUT 600)
   endif()
 endforeach()
+
+add_subdirectory(fuzz)

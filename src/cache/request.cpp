@@ -66,7 +66,7 @@ bool names_end_to_end_field(std::string_view connection) {
 
 }  // namespace
 
-Inspection inspect(const http::Request& request, Arrival arrival, const Policy& policy, std::string_view resource,
+Inspection inspect(const http::Request& request, const http::Sender& sender, const Policy& policy, std::string_view resource,
                    Key& key) {
   Inspection result;
   // The enum lists the more telling reasons first.
@@ -78,13 +78,12 @@ Inspection inspect(const http::Request& request, Arrival arrival, const Policy& 
 
   std::string& text = key.text;
   key.resource_size = resource.size();
-  text.assign(resource).push_back(arrival.secure ? 's' : 'p');
+  text.assign(resource).push_back(sender.secure ? 's' : 'p');
   text.append(request.host).push_back('\n');
   text.append(request.target).push_back('\n');
 
   if (is_keyed_by_address(policy)) {
-    if (arrival.address.empty()) bypass(Bypass::header, "X-Forwarded-For");
-    append_keyed(text, "", arrival.address);
+    append_keyed(text, "", sender.address);
   }
 
   bool has_directives = false;
@@ -101,10 +100,10 @@ Inspection inspect(const http::Request& request, Arrival arrival, const Policy& 
         if (known.name != "host" || value != request.host) append_keyed(text, known.name, value);
         break;
       case Role::proxy_set:
-        if (arrival.from_trusted_proxy) append_keyed(text, known.name, value);
+        if (sender.trusted) append_keyed(text, known.name, value);
         break;
       case Role::forwarded:
-        if (arrival.from_trusted_proxy) append_forwarded(text, value);
+        if (sender.trusted) append_forwarded(text, value);
         break;
       case Role::connection:
         if (names_end_to_end_field(value)) bypass(Bypass::header, name);

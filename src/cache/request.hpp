@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "cache/options.hpp"
-#include "http/message.hpp"
+#include "http/forwarding.hpp"
 
 // What a GET or HEAD request means to the cache.
 namespace bloomgate::cache {
@@ -47,13 +47,6 @@ struct Key {
   std::string_view resource() const { return std::string_view(text).substr(0, resource_size); }
 };
 
-// How the request reached the gateway.
-struct Arrival {
-  bool secure = false;
-  bool from_trusted_proxy = false;  // if not, the origin must not see the client's forwarding headers
-  std::string_view address;  // the peer's; without it, a route that is keyed by the client's address is not cached
-};
-
 struct Inspection {
   Bypass bypass = Bypass::none;
   std::string_view header;  // the one at fault, as the client spelt it; empty for Bypass::body
@@ -63,7 +56,7 @@ struct Inspection {
 // Reads the fields once, and writes `key` even if the request bypasses the cache. `resource` names a row on a route:
 // the row's key and a hash of the route's definition, which must cover the policy and the origins. Headers that are
 // part of the row's key belong in Policy::key_headers.
-Inspection inspect(const http::Request& request, Arrival arrival, const Policy& policy, std::string_view resource,
+Inspection inspect(const http::Request& request, const http::Sender& sender, const Policy& policy, std::string_view resource,
                    Key& key);
 
 // Whether requests that differ in this header can have the same key, so that Vary must tell them apart.

@@ -43,7 +43,7 @@ class Explainer final : public Task, keyset::Fence::Waiter {
     cache_key_ = {resource, resource.size()};
     if (!guard_->route->is_served_from_postgres()) {
       inspection_ =
-          cache::inspect(request_, {sender().secure, sender().trusted}, guard_->settings.cache, resource, cache_key_);
+          cache::inspect(request_, sender(), guard_->settings.cache, resource, cache_key_);
     }
     if (const auto outcome = guard_->recall_absence(worker_.tiers, resource, key_, wall_now())) {
       return conclude_absent(*outcome, "PostgreSQL found no such row, and the key is untouched since.");
@@ -106,7 +106,7 @@ class Explainer final : public Task, keyset::Fence::Waiter {
   bool can_serve(const cache::EntryPtr& entry) {
     return guard_->can_serve(entry, key_, wall_now(), inspection_.directives);
   }
-  http::Sender sender() const { return {{}, worker_.settings().tls.has_value(), true}; }
+  http::Sender sender() const { return {"127.0.0.1", worker_.settings().tls.has_value(), true}; }
 
   const http::Request request_;
   const Match::Kind kind_;

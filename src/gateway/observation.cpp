@@ -12,7 +12,7 @@ struct Record {
   http::Request request;
   std::string key;
   bool is_rejected_as_odd = false;
-  cache::Arrival arrival;
+  http::Peer peer;
   Instant arrived;
   WallTime requested;
   cache::Stamp stamp;
@@ -37,7 +37,7 @@ class Comparison final : public Task, keyset::Fence::Waiter {
     if (guard_->witness.presence(key, steady_now()) == keyset::Presence::absent) return compare_with_absence();
     std::string resource;
     guard_->name_resource(key, resource);
-    inspection_ = cache::inspect(record_.request, record_.arrival, guard_->settings.cache, resource, cache_key_);
+    inspection_ = cache::inspect(record_.request, worker_.sender_of(record_.peer), guard_->settings.cache, resource, cache_key_);
     const cache::EntryPtr& entry = worker_.tiers.find(cache_key_, record_.request);
     if (inspection_.bypass != cache::Bypass::none) {
       guard_->ledger.note_bypass(cache::name_of(inspection_.bypass), inspection_.header);
@@ -126,8 +126,7 @@ void observe(Worker& worker, http::Exchange& exchange, const Match& match) {
   const bool is_rejected_as_odd = match.kind == Match::Kind::odd && guard.settings.reject_odd_keys;
   std::optional<Record> record;
   if (match.kind == Match::Kind::keyed || is_rejected_as_odd) {
-    const http::Sender sender = worker.sender_of(exchange.peer());
-    record = {exchange.request(), {},         is_rejected_as_odd,   {sender.secure, sender.trusted},
+    record = {exchange.request(), {},         is_rejected_as_odd,   exchange.peer(),
               exchange.arrival(), wall_now(), guard.witness.stamp()};
     join_key(match.parts, record->key);
   }

@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "gateway/visit.hpp"
+#include "http/unattended_exchange.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -9,56 +10,6 @@ namespace {
 constexpr std::size_t kMaxInFlight = 16;
 constexpr Duration kLookAgainAfter = 50ms;
 constexpr Duration kRetryQueryAfter = 10s;
-
-// An exchange with no client: only the entry that it leaves in the cache matters.
-class Errand final : public http::Exchange {
- public:
-  Errand(net::Loop& loop, http::Request request, bool secure, std::function<void()> done)
-      : loop_(loop), request_(std::move(request)), peer_{{}, "127.0.0.1", secure}, done_(std::move(done)) {}
-
-  ~Errand() {
-    if (observer_ != nullptr) observer_->on_exchange_lost();
-  }
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-
-  const http::Request& request() const override { return request_; }
-  const http::Peer& peer() const override { return peer_; }
-  Instant arrival() const override { return arrival_; }
-  void set_label(void* /*context*/, int /*outcome*/) override {}
-  void reply(int /*status*/, http::HeadParts /*head*/, std::string_view /*body*/,
-             std::shared_ptr<const void> /*owner*/) override {
-    abort();
-  }
-  void observe(Observer& observer) override { observer_ = &observer; }
-  void stop_observing() override { observer_ = nullptr; }
-  void pause_request_body() override {}
-  void resume_request_body() override {}
-  void send_interim(std::string_view /*head*/) override {}
-  // What is streamed is not stored, so the errand ends here, as if its client had left.
-  void begin(int /*status*/, http::HeadParts /*head*/, std::optional<std::uint64_t> /*length*/) override { leave(); }
-  void write(std::string_view /*part*/) override {}
-  void flush() override {}
-  bool is_congested() const override { return true; }
-  void end(std::string_view /*trailers*/) override { abort(); }
-  void tunnel(std::string_view /*head*/, std::unique_ptr<net::Stream> /*origin*/) override { abort(); }
-  void abort() override {
-    stop_observing();
-    leave();
-  }
-
- private:
-  void leave() {
-    if (done_) loop_.post(std::exchange(done_, nullptr));
-  }
-
-  net::Loop& loop_;
-  const http::Request request_;
-  const http::Peer peer_;
-  const Instant arrival_ = steady_now();
-  std::function<void()> done_;
-  Observer* observer_ = nullptr;
-};
 
 class Preloader final : public Task {
  public:
@@ -108,13 +59,13 @@ class Preloader final : public Task {
     const std::string& key = (*keys_)[index];
     auto request = http::parse_request(guard_->route->request_for(key, fields_));
     if (!request) return;
-    const auto done = [this, index] {
+    const auto forget = [this, index] {
       if (errands_.size() == kMaxInFlight) timer_.expire_after(0s);
       errands_.erase(index);
     };
-    Errand& errand =
-        errands_.try_emplace(index, worker_.loop, std::move(*request), worker_.settings().tls.has_value(), done)
-            .first->second;
+    const http::Peer peer{{}, "127.0.0.1", worker_.settings().tls.has_value()};
+    auto& errand =
+        errands_.try_emplace(index, std::move(*request), peer, [this, forget] { worker_.loop.post(forget); }).first->second;
     worker_.take_visit().start(errand, {Match::Kind::keyed, guard_.get(), split_key(key)});
   }
 
@@ -124,7 +75,7 @@ class Preloader final : public Task {
   TokenBucket budget_;
   std::optional<std::vector<std::string>> keys_;
   std::size_t next_ = 0;
-  std::map<std::size_t, Errand> errands_;
+  std::map<std::size_t, http::UnattendedExchange> errands_;
 };
 
 }  // namespace
@@ -134,7 +85,7 @@ void preload(Worker& worker, Guard& guard) {
 }
 
 bool is_preload(const http::Exchange& exchange) {
-  return dynamic_cast<const Errand*>(&exchange) != nullptr;
+  return dynamic_cast<const http::UnattendedExchange*>(&exchange) != nullptr;
 }
 
 }  // namespace bloomgate::gateway

@@ -65,8 +65,7 @@ void Visit::on_fence(bool proven) {
     cache_key_.text = resource_;
     cache_key_.resource_size = resource_.size();
   } else {
-    const http::Sender sender = worker_.sender_of(exchange_->peer());
-    inspection_ = cache::inspect(exchange_->request(), {sender.secure, sender.trusted}, guard_->settings.cache,
+    inspection_ = cache::inspect(exchange_->request(), worker_.sender_of(exchange_->peer()), guard_->settings.cache,
                                  resource_, cache_key_);
   }
   check_memory();

@@ -18,10 +18,8 @@ Origin Origin::parse(std::string_view url) {
   if (parsed->encoded_path().size() > 1 || parsed->has_query() || parsed->has_fragment()) {
     throw SetupError("the URL must end after the host and port: requests keep their own path");
   }
-  if (parsed->has_port() && parsed->port_number() == 0) throw SetupError("the URL's port must be from 1 to 65535");
   const bool secure = parsed->scheme_id() == scheme::https;
-  const std::uint16_t usual_port = secure ? 443 : 80;
-  return {{parsed->host_address(), parsed->has_port() ? parsed->port_number() : usual_port}, secure};
+  return {net::Endpoint::of_url(parsed->host_address(), parsed->port(), secure ? 443 : 80), secure};
 }
 
 std::string Origin::authority() const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace bloomgate::net {
@@ -67,6 +68,14 @@ std::optional<Endpoint> Endpoint::parse(std::string_view text) {
   }
   if (!port || host.empty()) return std::nullopt;
   return Endpoint{std::string(host), *port};
+}
+
+// The port comes as text because Boost.URL 1.81 wraps a large number around.
+Endpoint Endpoint::of_url(std::string host, std::string_view port, std::uint16_t usual_port) {
+  const auto number = port.empty() ? usual_port : parse_number<std::uint16_t>(port).value_or(0);
+  if (host.empty()) throw SetupError("the host is missing");
+  if (number == 0) throw SetupError("the port must be from 1 to 65535");
+  return {std::move(host), number};
 }
 
 std::string Endpoint::to_string() const {

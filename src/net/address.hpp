@@ -33,6 +33,8 @@ struct Endpoint {
 
   // "host:port" or "[::1]:port".
   static std::optional<Endpoint> parse(std::string_view text);
+  // From a URL's host and port, which may be empty. Throws SetupError.
+  static Endpoint of_url(std::string host, std::string_view port, std::uint16_t usual_port);
   std::string to_string() const;
   bool operator==(const Endpoint&) const = default;
 };

@@ -18,10 +18,7 @@ Options Options::parse(std::string_view url) {
   options.secure = iequals(parsed->scheme(), "rediss");
   if (!options.secure && !iequals(parsed->scheme(), "redis")) throw SetupError("the scheme must be redis or rediss");
 
-  net::Endpoint node{parsed->host_address(), parsed->has_port() ? parsed->port_number() : std::uint16_t{6379}};
-  if (node.host.empty()) throw SetupError("the host is missing");
-  if (node.port == 0) throw SetupError("the port must be from 1 to 65535");
-  options.nodes.push_back(std::move(node));
+  options.nodes.push_back(net::Endpoint::of_url(parsed->host_address(), parsed->port(), 6379));
 
   options.user = parsed->user();
   options.password = parsed->password();

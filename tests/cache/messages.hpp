@@ -31,9 +31,9 @@ inline const Policy& plain_policy() {
 }
 
 inline Key key_of(const http::Request& request, std::string_view resource = "r", const Policy& policy = plain_policy(),
-                  Arrival arrival = {}) {
+                  const http::Sender& sender = {}) {
   Key key;
-  inspect(request, arrival, policy, resource, key);
+  inspect(request, sender, policy, resource, key);
   return key;
 }
 

@@ -72,9 +72,9 @@ TEST(Key, DiffersWithAllThatCanChangeTheAnswer) {
                              "Forwarded: host=\"a;for=b;\"",
                              "Forwarded: host=\"a;for=c;\"",
                              "Forwarded: for=a host=c"}) {
-    EXPECT_TRUE(keys.insert(key_of(request_with(fields), "r", policy, {false, true}).text).second) << fields;
+    EXPECT_TRUE(keys.insert(key_of(request_with(fields), "r", policy, {.trusted = true}).text).second) << fields;
   }
-  EXPECT_TRUE(keys.insert(key_of(request_with(), "r", policy, {true, true}).text).second);
+  EXPECT_TRUE(keys.insert(key_of(request_with(), "r", policy, {.secure = true, .trusted = true}).text).second);
   EXPECT_TRUE(keys.insert(key_of(request_with(), "s", policy).text).second);
   EXPECT_TRUE(keys.insert(key_of(request_with("", "GET /p/1?a"), "r", policy).text).second);
   EXPECT_TRUE(keys.insert(key_of(*http::parse_request("GET /p/1 HTTP/1.1\r\nHost: other\r\n\r\n")).text).second);
@@ -82,7 +82,7 @@ TEST(Key, DiffersWithAllThatCanChangeTheAnswer) {
 
 TEST(Key, IgnoresWhatCannotChangeIt) {
   const auto text = [](const char* fields, bool trusted = false) {
-    return key_of(request_with(fields), "r", {}, {false, trusted}).text;
+    return key_of(request_with(fields), "r", {}, {.trusted = trusted}).text;
   };
   EXPECT_EQ(text("ACCEPT: a|Referer: x|X-Forwarded-Host: evil|Forwarded: host=evil|If-None-Match: *"),
             text("Accept: a"));
@@ -99,7 +99,6 @@ TEST(Key, ByAddressCannotBeClaimedWithAHeader) {
   EXPECT_EQ(text("", "10.0.0.1"), text("", "10.0.0.1"));
   EXPECT_NE(text("", "10.0.0.1"), text("", "10.0.0.2"));
   EXPECT_NE(text("X-Forwarded-For: 1.1.1.1", "10.0.0.1"), text("X-Forwarded-For: 1.1.1.1", "10.0.0.2"));
-  EXPECT_EQ(inspect_fields("", policy).bypass, Bypass::header);
 }
 
 TEST(Fill, AsksForTheWholeResponseWithOnlyItsOwnValidators) {

@@ -1,0 +1,15 @@
+# With libFuzzer these are programs; see scripts/fuzz. Otherwise they are only compiled, so that they stay in step.
+function(bloomgate_fuzzer name)
+  if(BLOOMGATE_SANITIZE MATCHES "fuzzer")
+    add_executable(fuzz_${name} ${name}.cpp ${ARGN})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT ${name}.cpp)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE bloomgate_cache Boost::url PkgConfig::re2)
+endfunction()
+
+set(gateway ${PROJECT_SOURCE_DIR}/src/gateway)
+bloomgate_fuzzer(routes ${gateway}/path_template.cpp ${gateway}/keys.cpp)
+bloomgate_fuzzer(cache_headers)
+bloomgate_fuzzer(entries)
