@@ -15,6 +15,7 @@ foreach(module IN LISTS BLOOMGATE_MODULES)
   add_subdirectory(src/${module})
 endforeach()
 
+include(cmake/Install.cmake)
 add_subdirectory(bench/filter EXCLUDE_FROM_ALL)
 
 if(BLOOMGATE_TESTS)

@@ -68,7 +68,7 @@ def _start_with(lab: Lab, count: int) -> Row:
 
         sharer = stack.enter_context(lab.gateway(database, config))
         _start_until_ready(sharer)
-        wait_until(lambda: lab.redis.command("KEYS", "*manifest"), "the filter to be shared", 600)
+        wait_until(lambda: bool(lab.redis.command("KEYS", "*manifest")), "the filter to be shared", 600)
         joiner = stack.enter_context(lab.gateway(database, config))
         warm_s = median(time_start(joiner) for _ in rounds)
         was_warm = joiner.status()["key_sets"][0]["filter"]["last_verification"]["from_shared"]

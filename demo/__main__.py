@@ -72,7 +72,8 @@ def main() -> None:
         gateway.start()
         gateway.wait_until_protecting(timeout=600)
         like_curl = {"Host": config["listen"], "Accept": "*/*"}
-        gateway.learn_404(headers=like_curl)
+        for route in ("products", "archive"):
+            gateway.learn_404(f"/{route}/{10**15}", like_curl, route)
 
         if options.tour:
             Tour(gateway, like_curl, options.products).run()

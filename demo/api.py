@@ -1,6 +1,7 @@
 """A small product API on the database in $DATABASE_URL. It knows nothing of the gateway.
 
 GET /products[?after=ID]    POST /products    GET, PUT, PATCH or DELETE /products/ID
+GET /archive/ID reads hidden products too.
 """
 
 import argparse
@@ -41,6 +42,9 @@ class Products:
 
     def read(self, key: int) -> Answer:
         return self._one(f"SELECT {PRODUCT} FROM products WHERE id = %s AND NOT hidden", key)
+
+    def read_even_hidden(self, key: int) -> Answer:
+        return self._one(f"SELECT {PRODUCT} FROM products WHERE id = %s", key)
 
     def create(self, body: bytes) -> Answer:
         fields = _parse(body, {"id": int, **FIELDS})
@@ -101,19 +105,21 @@ class Handler(BaseHTTPRequestHandler):
             raise ValueError(f"a body needs a Content-Length of at most {MAX_BODY_BYTES}")
         body = self.rfile.read(size)
         url = urlsplit(self.path)
-        path = re.fullmatch(r"/products(?:/([0-9]+))?", url.path)
+        path = re.fullmatch(r"/(products|archive)(?:/([0-9]+))?", url.path)
         if not path:
             return NOT_FOUND
-        match self.command, path[1]:
-            case "GET" | "HEAD", None:
+        match self.command, path[1], path[2]:
+            case "GET" | "HEAD", "products", None:
                 return self.products.page(int(parse_qs(url.query).get("after", ["0"])[0]))
-            case "POST", None:
+            case "POST", "products", None:
                 return self.products.create(body)
-            case "GET" | "HEAD", str(key):
+            case "GET" | "HEAD", "products", str(key):
                 return self.products.read(int(key))
-            case "PUT" | "PATCH", str(key):
+            case "GET" | "HEAD", "archive", str(key):
+                return self.products.read_even_hidden(int(key))
+            case "PUT" | "PATCH", "products", str(key):
                 return self.products.update(int(key), body)
-            case "DELETE", str(key):
+            case "DELETE", "products", str(key):
                 return self.products.delete(int(key))
         return HTTPStatus.METHOD_NOT_ALLOWED, {"error": "method not allowed"}
 

@@ -38,10 +38,10 @@ class Tour:
         self._read(7, 404, "postgres")
         self._read(7, 404, "null")
 
-        print("\nA deleted product costs one lookup too, and leaves a tombstone.")
+        print("\nA deleted product costs one lookup too, and on a route without `where` it leaves a lasting tombstone.")
         self._write("DELETE", f"/products/{new}")
-        self._read(new, 404, "postgres")
-        self._read(new, 404, "tombstone")
+        self._read(new, 404, "postgres", route="archive")
+        self._read(new, 404, "tombstone", route="archive")
 
         self._flood()
 
@@ -51,8 +51,8 @@ class Tour:
         results = self._gateway.post("/keys/check", {"keys": keys})["results"]
         return keys[list(results).index("absent")]
 
-    def _read(self, key: int, status: int, detail: str, price: int | None = None) -> None:
-        response = self._send("GET", f"/products/{key}")
+    def _read(self, key: int, status: int, detail: str, price: int | None = None, route: str = "products") -> None:
+        response = self._send("GET", f"/{route}/{key}")
         if (response.status, response.detail) != (status, detail) or (price and response.json()["price"] != price):
             raise SystemExit(f"That should have been {status} with detail={detail}.")
 

@@ -154,7 +154,7 @@ class Origin(Server):
             found = read_product(self._database, int(key[1])) if key and self._database else None
         except psycopg2.Error:
             return Reply(500, {"error": "the database failed"})
-        return Reply(200, json.loads(found), headers) if found else Reply(404, {"error": "not found"})
+        return Reply(200, found, headers) if found else Reply(404, {"error": "not found"})
 
     def _serve(self, connection: socket.socket) -> None:
         with contextlib.ExitStack() as stack:

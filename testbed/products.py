@@ -5,7 +5,7 @@ from testbed.postgres import Database
 ROUTE = {"path": "/products/{id}", "table": "products", "column": "id"}
 ABSENT_PATH = "/products/987654321987"
 
-_JSON = "SELECT json_build_object('id', id, 'name', name, 'price', price)::text FROM products WHERE id = "
+_JSON = "SELECT json_build_object('id', id, 'name', name, 'price', price) FROM products WHERE id = "
 QUERY = _JSON + "$1"  # for a route whose source is postgres
 
 
@@ -26,7 +26,6 @@ def create_products(database: Database, count: int) -> None:
     )
 
 
-def read_product(database: Database, key: int) -> str | None:
-    """The product as JSON, unless it is absent or hidden."""
-    found: str | None = database.value(_JSON + "%s AND NOT hidden", key)
-    return found
+def read_product(database: Database, key: int) -> object:
+    """None if the product is absent or hidden."""
+    return database.value(_JSON + "%s AND NOT hidden", key)

@@ -128,7 +128,7 @@ class Reader:
         begun = self._ledger.begun[read.key % SLOTS]
         if response.status == 200:
             product = response.json()
-            right = product["id"] == read.key and is_right(read.key, product["price"], read.committed, begun)
+            right = product.get("id") == read.key and is_right(read.key, product["price"], read.committed, begun)
         else:
             right = response.status == 404 and is_right(read.key, None, read.committed, begun)
         if right:

@@ -10,7 +10,7 @@ from testbed.history.writer import SCHEMA
 from testbed.process import LOOPBACK, Resource
 from testbed.redis_groups import Cluster, SentinelGroup
 
-_QUERY = "SELECT json_build_object('id', id, 'price', price)::text FROM products WHERE id = {} LIMIT 1"
+_QUERY = "SELECT json_build_object('id', id, 'price', price) FROM products WHERE id = {} LIMIT 1"
 _ABSENT_KEYS = (-2, -3, -4)  # several, since one may be a false positive
 
 
@@ -75,7 +75,7 @@ class Site(Resource):
             found = self.database.value(_QUERY.format("%s"), int(request.path.rpartition("/")[2]))
         except psycopg2.Error:
             return Reply(503, {"error": "the database failed"})
-        return Reply(200, found, {"Content-Type": "application/json"}) if found else Reply(404, {"error": "not found"})
+        return Reply(200, found) if found else Reply(404, {"error": "not found"})
 
 
 def _route(name: str, max_staleness_ms: int) -> dict[str, Any]:
