@@ -48,7 +48,7 @@ class Tour:
     def _rejected_key(self) -> int:
         """An absent key that is not one of the filter's rare false positives."""
         keys = [self._products * 2 + offset for offset in range(10)]
-        results = self._gateway.post("/keys/check", {"keys": keys})["results"]
+        results = self._gateway.post("/keys/check", {"key_set": "products", "keys": keys})["results"]
         return keys[list(results).index("absent")]
 
     def _read(self, key: int, status: int, detail: str, price: int | None = None, route: str = "products") -> None:
