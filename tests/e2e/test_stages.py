@@ -12,13 +12,13 @@ def details(gateway, *paths, headers=()):
     return [gateway.get(path, headers).detail for path in paths]
 
 
-def test_an_entry_goes_from_the_origin_to_memory_and_through_redis_to_another_replica(start_gateway, origin):
+def test_an_entry_goes_from_the_origin_to_memory_and_through_redis_to_another_replica(start_gateway, origin, redis):
     first, second = start_gateway(), start_gateway()
     assert [first.get("/products/7").headers["Cache-Status"] for _ in range(2)] == [
         "bloomgate; fwd=miss; detail=origin",
         "bloomgate; hit; detail=memory",
     ]
-    wait_until(lambda: second.admin("GET", "/explain?url=http://shop.test/products/7").json()["stage"] == "redis")
+    wait_until(lambda: redis.command("KEYS", "bloomgate:entry:*"))
     assert details(second, "/products/7", "/products/7") == ["redis", "memory"]
     assert origin.count() == 1
 
