@@ -7,9 +7,8 @@ import re
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from http.client import responses
 from io import BufferedIOBase
 
@@ -52,20 +51,21 @@ class Request:
     headers: wire.Headers
     socket: socket.socket
     stream: BufferedIOBase
+    _body: bytes | None = None
+
+    def __post_init__(self) -> None:
+        self.pieces = wire.read_body(self.stream, self.headers, until_close=False)  # the body as it arrives
 
     @property
     def path(self) -> str:
         return self.target.partition("?")[0]
 
-    @cached_property
-    def pieces(self) -> Iterator[bytes]:
-        """The body as it arrives."""
-        return wire.read_body(self.stream, self.headers, until_close=False)
-
-    @cached_property
+    @property  # before Python 3.12, a cached_property that blocks holds up all other instances
     def body(self) -> bytes:
         """What `pieces` has not yielded yet."""
-        return b"".join(self.pieces)
+        if self._body is None:
+            self._body = b"".join(self.pieces)
+        return self._body
 
     def send(self, data: bytes) -> None:
         self.socket.sendall(data)

@@ -27,9 +27,9 @@ class Audit final : public ProbingTask, keyset::Fence::Waiter {
  private:
   // A row that came and went meanwhile is no exception.
   void on_fence(bool proven) override {
-    if (proven && guard_->had_settled(suspect_.key, began_)) {
+    if (proven && guard_->had_settled(suspect_.key, began_) &&
+        guard_->route->lessons->add_exception(suspect_.key, steady_now())) {
       guard_->count(Event::probe_exception);
-      guard_->route->lessons->add_exception(suspect_.key, steady_now());
       std::ranges::replace(suspect_.key, postgres::kKeySeparator, '/');
       log::warning("route {}: the origin answers {} for key {}, which {} lacks; the origin now answers for that key",
                    guard_->settings.name, status_, suspect_.key, guard_->settings.watch.keys.source.table);

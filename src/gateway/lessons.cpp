@@ -128,11 +128,12 @@ void Lessons::record(std::string_view name, LessonPtr lesson, Instant now) {
   book_.set(std::move(book));
 }
 
-void Lessons::add_exception(const std::string& key, Instant now) {
+bool Lessons::add_exception(const std::string& key, Instant now) {
   const std::lock_guard lock(mutex_);
   auto book = std::make_shared<Book>(*book_.get());
-  book->exceptions[key] = now + kExceptionLifetime;
+  const bool is_new = book->exceptions.insert_or_assign(key, now + kExceptionLifetime).second;
   book_.set(std::move(book));
+  return is_new;
 }
 
 void Lessons::expire_exceptions(Instant now) {

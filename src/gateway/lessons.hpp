@@ -72,7 +72,8 @@ class Lessons {
   // A site's refusal also ends what was known of its variants.
   void record(std::string_view name, LessonPtr lesson, Instant now);
 
-  void add_exception(const std::string& key, Instant now);
+  // False if it was one already.
+  bool add_exception(const std::string& key, Instant now);
   void expire_exceptions(Instant now);
 
   // Why absent keys are not being answered; empty if they are, or if none has been asked for yet.

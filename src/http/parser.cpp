@@ -25,6 +25,11 @@ std::size_t find_end_of_head(std::string_view input, std::size_t from) {
   return 0;
 }
 
+bool has_bare_line_feed(std::string_view text) {
+  return text.starts_with('\n') ||
+         std::ranges::adjacent_find(text, [](char a, char b) { return b == '\n' && a != '\r'; }) != text.end();
+}
+
 bool is_valid_host(std::string_view host) {
   return std::ranges::all_of(host, [](char c) {
     return is_alphanumeric(c) || c == '.' || c == ':' ||
@@ -90,7 +95,8 @@ class BeastParser final : public beast::http::basic_parser<std::is_same_v<Messag
     beast::error_code error;
     const std::size_t consumed = this->put(boost::asio::buffer(input), error);
     if (error == beast::http::error::need_more) {
-      return {consumed, input.size() > kMaxChunkFraming ? ParseError::malformed : ParseError::none};
+      const bool is_hopeless = input.size() > kMaxChunkFraming || has_bare_line_feed(input);
+      return {consumed, is_hopeless ? ParseError::malformed : ParseError::none};
     }
     return {consumed, error ? ParseError::malformed : ParseError::none, part_};
   }

@@ -144,7 +144,7 @@ def test_a_key_in_the_query_shares_the_tables_filter(start_gateway, origin):
     gateway = start_gateway(routes=[ROUTE, {**ROUTE, "path": "/product?id={id}"}])
     assert details(gateway, "/product?id=7", "/product?id=7", "/product?x&id=9999") == ["origin", "memory", "filter"]
     assert details(gateway, "/product?id=9999&id=7", "/product") == ["near_miss", ""]
-    assert len(gateway.post("/reload?wait=true")["verifications"]) == 1
+    assert len(gateway.post("/reload?wait=true")["reports"]) == 1
 
 
 def test_extra_keys_reach_the_origin(start_gateway, database, origin):
