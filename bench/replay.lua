@@ -1,12 +1,16 @@
 -- A wrk script that sends one request for each line of a file, round and round, and reports in JSON.
 -- Arguments: the file of targets, a file of what follows a target, the method, and a mean pause in milliseconds.
+-- In what follows a target, {n} becomes four digits that differ from one request to the next.
 local requests, at = {}, 0
 
 function init(args)
-  local rest = assert(io.open(args[2], "rb")):read("*a")
+  local pieces = {}
+  for piece in (assert(io.open(args[2], "rb")):read("*a") .. "{n}"):gmatch("(.-){n}") do
+    pieces[#pieces + 1] = piece
+  end
   -- Built ahead, so that wrk spends its core on sending.
   for target in io.lines(args[1]) do
-    requests[#requests + 1] = args[3] .. " " .. target .. rest
+    requests[#requests + 1] = args[3] .. " " .. target .. table.concat(pieces, string.format("%04x", #requests % 65536))
   end
   local pause = tonumber(args[4])
   if pause > 0 then

@@ -12,6 +12,8 @@ HOT_BYTES = 64 << 20  # the hot products fit in every cache
 
 CURL_HEADERS = {"Accept": "*/*"}
 BROWSER_HEADERS = {
+    # LuaJIT hashes a string by a few bytes, some a quarter of the way in. Unless they vary, wrk is slow to start.
+    "Referer": "https://shop.test/search?session=" + "{n}" * 36,
     "Connection": "keep-alive",
     "sec-ch-ua": '"Chromium";v="130", "Not?A_Brand";v="99"',
     "sec-ch-ua-mobile": "?0",
@@ -23,7 +25,6 @@ BROWSER_HEADERS = {
     "Sec-Fetch-Mode": "navigate",
     "Sec-Fetch-User": "?1",
     "Sec-Fetch-Dest": "document",
-    "Referer": "https://shop.test/products",
     "Accept-Encoding": "gzip, deflate, br, zstd",
     "Accept-Language": "en-GB,en;q=0.9",
     "Priority": "u=0, i",
