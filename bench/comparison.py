@@ -159,7 +159,7 @@ def zipf_writes(lab: Lab) -> Iterator[Table]:
     with Shop(lab) as shop, scratch_directory() as directory:
         proxies = contenders(shop)
         (directory / "update.sql").write_text(
-            f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id"
+            f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id;\n"
         )
         options = ["-n", "-Mprepared", "-fupdate.sql", "--client=4", "--rate=1000", "--time=3600", shop.database.url]
         with Process([str(postgres_program("pgbench")), *options], directory / "log") as writer:
