@@ -82,6 +82,15 @@ bool is_ever_usable(const Fill& fill, const Terms& terms) {
   return !terms.must_revalidate() && fill.responded - terms.expires < window;
 }
 
+bool is_stream(const http::Response& response) {
+  if (response.content_length) return false;
+  std::string_view type = response.fields.find("content-type").value_or("");
+  return response.fields.lists("x-accel-buffering", "no") ||
+         is_one_of(trim(take_until(type, ';')),
+                   {"text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson", "application/ndjson",
+                    "application/jsonl", "application/json-seq", "application/stream+json"});
+}
+
 // Section 3.1, and those that are written anew for each answer.
 bool is_stored(const http::HopByHop& hop_by_hop, std::string_view name) {
   return !hop_by_hop.contains(name) && !is_one_of(name, {"age", "content-length", "trailer", "proxy-authenticate",
@@ -146,6 +155,7 @@ Refusal refusal_to_store(const Fill& fill) {
     return Refusal::authorization;
   }
   if (!is_storable_status(fill.response.status, terms)) return Refusal::status;
+  if (is_stream(fill.response)) return Refusal::stream;
   return is_ever_usable(fill, terms) ? Refusal::none : Refusal::never_usable;
 }
 
@@ -177,6 +187,7 @@ Refreshed refresh(const Entry& old, const Fill& fill) {
   http::Response merged;
   merged.status = old.status;
   merged.reason = reason_of(old.head);
+  merged.content_length = old.body.size();
   merged.fields = merge(old, fill.response.fields);
   const Fill whole{fill.request, merged, fill.policy, fill.stamp, fill.requested, fill.responded};
   return {make_entry(whole, old.body), refusal_to_store(whole)};

@@ -18,9 +18,10 @@ enum class Refusal {
   vary_all,       // "*", or the client's address when the key lacks it
   authorization,  // the request's credentials are not in the key, and the origin did not allow sharing (section 3.5)
   never_usable,   // stale from the start, with no validator and no use in an error
+  stream,         // its client wants each part as it comes, and it may never end
 };
 constexpr auto kRefusalNames = std::to_array<std::string_view>(
-    {"none", "status", "no_store", "private", "set_cookie", "vary_all", "authorization", "never_usable"});
+    {"none", "status", "no_store", "private", "set_cookie", "vary_all", "authorization", "never_usable", "stream"});
 
 constexpr std::string_view name_of(Refusal refusal) {
   return kRefusalNames[static_cast<std::size_t>(refusal)];

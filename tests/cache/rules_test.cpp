@@ -138,6 +138,10 @@ TEST(Response, IsRefusedForTheRightReason) {
       {"Cache-Control: no-cache", 200, Refusal::never_usable},
       {"Cache-Control: no-cache|ETag: \"a\"", 200, Refusal::none},
       {"Cache-Control: max-age=0, stale-if-error=60", 200, Refusal::none},
+      {"Content-Type: Text/Event-Stream ; charset=utf-8|Cache-Control: max-age=60", 200, Refusal::stream},
+      {"Content-Type: application/x-ndjson|Transfer-Encoding: chunked", 200, Refusal::stream},
+      {"Content-Type: application/x-ndjson|Content-Length: 10", 200, Refusal::none},
+      {"Content-Type: text/html|X-Accel-Buffering: no", 200, Refusal::stream},
   };
   for (const auto& [fields, status, refusal] : cases) {
     EXPECT_EQ(name_of(Sample{.response = fields, .status = status}.refusal()), name_of(refusal)) << fields;
@@ -351,6 +355,11 @@ TEST(Refresh, IsNotSharedWithACookieNorMadeForAnotherVersion) {
   const EntryPtr old = Sample{"ETag: \"a\""}.entry();
   EXPECT_EQ((Sample{.response = "Set-Cookie: s=1", .status = 304}.refreshing(old).refusal), Refusal::set_cookie);
   EXPECT_EQ((Sample{.response = "ETag: \"b\"", .status = 304}.refreshing(old).entry), nullptr);
+}
+
+TEST(Refresh, DoesNotTakeAStoredBodyForAStream) {
+  const EntryPtr old = Sample{"ETag: \"a\"|Content-Type: application/x-ndjson|Content-Length: 10"}.entry();
+  EXPECT_EQ((Sample{.status = 304}.refreshing(old).refusal), Refusal::none);
 }
 
 TEST(Fuzz, NoMixOfDirectivesHidesAPrivateOneOrBreaksAnEntry) {
