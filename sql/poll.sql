@@ -12,6 +12,11 @@ RETURNS SETOF bloomgate.change_log LANGUAGE sql STABLE AS $$
   WHERE pg_visible_in_snapshot(was_open, until)
 $$;
 
+-- The table that bears the source's name now.
+CREATE OR REPLACE FUNCTION bloomgate.root(source bloomgate.watched_source) RETURNS oid LANGUAGE sql STABLE AS $$
+  SELECT coalesce(to_regclass(source.table_as_typed), to_regclass(source.table_folded))::oid
+$$;
+
 -- A table with its partitions and inheritance children, and the transaction that linked each.
 CREATE OR REPLACE FUNCTION bloomgate.members(root oid) RETURNS TABLE (member oid, link xid) LANGUAGE sql STABLE AS $$
   WITH RECURSIVE tree (member, link) AS (
@@ -26,7 +31,7 @@ $$;
 CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-  root   oid := coalesce(to_regclass(source.table_as_typed), to_regclass(source.table_folded));
+  root   oid := bloomgate.root(source);
   logger name := 'bloomgate_' || to_hex(source.id);
   logger_oid oid := to_regproc('bloomgate.' || logger);
 BEGIN
@@ -50,9 +55,10 @@ $$;
 
 -- What is new since a snapshot, as lines of COPY's text format:
 --   format, backend, snapshot, epoch, horizon, a prepared transaction from before the epoch
---   "m", message                   for each message, oldest first
---   "s", fingerprint, overflowed   for each source, followed by
---   delta, key                     for each of its changes
+--   "m", message                           for each message, oldest first
+--   "s", fingerprint, overflowed, layout   for each source, followed by
+--   delta, key                             for each of its changes
+-- The layout differs once any column is added, dropped, renamed or altered. That changes every row, but no key.
 CREATE OR REPLACE FUNCTION bloomgate.report(since pg_snapshot, sources bloomgate.watched_source[], max_changes integer)
 RETURNS text LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
@@ -63,6 +69,7 @@ DECLARE
   body    text;
   lines   text;
   total   bigint;
+  layout  text;
 BEGIN
   since := coalesce(since, until);
   body := array_to_string(ARRAY(SELECT E'\nm\t' || key FROM bloomgate.changes(0, since, until) ORDER BY xid), '');
@@ -71,8 +78,10 @@ BEGIN
     INTO total, lines
     FROM (SELECT delta, key FROM bloomgate.changes(watched.id, since, until)
           LIMIT CASE WHEN max_changes = 0 THEN 0 WHEN watched.columns = '{}' THEN 1 ELSE max_changes + 1 END) batch;
+    SELECT sum(hashtextextended(concat(attnum, '/', xmin), 0)) INTO layout FROM pg_attribute
+    WHERE attrelid = bloomgate.root(watched) AND attnum > 0;
     body := concat(body, E'\ns\t', bloomgate.fingerprint(watched), E'\t', total > max_changes OR max_changes = 0,
-                   CASE WHEN total <= max_changes THEN lines END);
+                   E'\t', layout, CASE WHEN total <= max_changes THEN lines END);
   END LOOP;
   -- Last, when the log is locked against TRUNCATE.
   SELECT concat_ws(E'\t', epoch, horizon,

@@ -105,13 +105,15 @@ void Follower::observe(const postgres::Source& source, Table& table, const postg
   const postgres::SourceState& state = poll.states.at(table.index);
   const std::uint64_t clock = poll.cursor.clock;
   if (!table.trail) {
-    table.trail.reset(new Trail{id_of(source), {}, clock, state.problem.empty()});
+    table.trail.reset(new Trail{id_of(source), {}, clock, state.problem.empty(), now});
     if (state.problem.empty()) hooks_.on_attach({source, poll.cursor, ledger_, table.trail});
   } else if (gap || state.fingerprint != table.state.fingerprint || state.problem != table.state.problem) {
     // A new epoch's clock may be lower than the old one's.
     if (poll.cursor.epoch != cursor_.epoch) table.trail.reset(new Trail{id_of(source), {}, 0, false});
     table.trail->floor.raise(clock, now);
     table.sound_since = clock;
+  } else if (state.layout != table.state.layout) {
+    table.trail->floor.raise(clock, now);
   } else {
     return;
   }
@@ -210,7 +212,7 @@ void Follower::publish_history(Watch& watch) const {
   for (const auto& source : watch.sources) {
     const Table& table = tables_.at(source);
     history->trails.push_back(table.trail);
-    lineage = mix(lineage, table.state.fingerprint);
+    lineage = mix(mix(lineage, table.state.fingerprint), table.state.layout);
     if (history->setup_fault.empty()) history->setup_fault = table.state.problem;
   }
   if (problem_.empty() && history->setup_fault.empty()) history->lineage = lineage | 1;

@@ -36,6 +36,7 @@ struct Trail {
   // Keys may have changed unseen up to this clock, before this replica looked. Reading the retained log lowers it.
   std::atomic<std::uint64_t> blind_until;
   std::atomic<bool> reading_log;
+  const Instant first_seen{};  // what the retained log holds may have happened as late as this
 };
 
 // When each key was last touched in one epoch, in fixed memory. Keys that share a slot outdate each other's entries,

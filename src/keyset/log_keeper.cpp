@@ -30,31 +30,37 @@ void LogKeeper::start(std::shared_ptr<const PollBoard> board) {
 
 void LogKeeper::read_past(Attachment attachment) {
   thread_.post([this, attachment = std::move(attachment)] {
+    Trail& trail = *attachment.trail;
+    bool is_complete = false;
     try {
-      mark_retained(attachment);
+      is_complete = mark_retained(attachment);
     } catch (const std::exception& error) {
       log::info("{}: entries cached before now will not be used: {}", attachment.source.table, error.what());
     }
-    attachment.trail->reading_log = false;
+    if (!is_complete) trail.floor.raise(0, trail.first_seen);
+    trail.reading_log = false;
   });
 }
 
 // The log does not say at which clock a row appeared, so all of it counts as having happened at the attachment.
-void LogKeeper::mark_retained(const Attachment& attachment) {
+// False if any key may have changed.
+bool LogKeeper::mark_retained(const Attachment& attachment) {
   const Ledger& ledger = *attachment.ledger;
   Trail& trail = *attachment.trail;
   const auto touch = [&](std::string_view key, int) {
     Mark& mark = attachment.source.columns.empty() ? trail.floor : ledger.mark(trail, ledger.hash(key));
-    mark.raise(attachment.cursor.clock, Mark::kLongAgo);
+    mark.raise(attachment.cursor.clock, trail.first_seen);
   };
   for (const auto& message : feed_.retained_messages(attachment.cursor, kReadTimeout)) {
     const auto command = Command::decode(message);
     if (!command || !command->is_purge() || !command->concerns(attachment.source)) continue;
-    if (command->kind == Command::Kind::purge) return;
+    if (command->kind == Command::Kind::purge) return false;
     touch(command->text, 0);
   }
   const postgres::LogState log = feed_.replay(attachment.source, {}, attachment.cursor, touch, kReadTimeout);
-  if (log.epoch == attachment.cursor.epoch) trail.blind_until = std::min(log.horizon, attachment.cursor.clock);
+  if (log.epoch != attachment.cursor.epoch) return false;
+  trail.blind_until = std::min(log.horizon, attachment.cursor.clock);
+  return true;
 }
 
 void LogKeeper::tend() {

@@ -26,7 +26,7 @@ class LogKeeper {
   postgres::LogSize size() const { return {bytes_, rows_}; }
 
  private:
-  void mark_retained(const Attachment& attachment);
+  bool mark_retained(const Attachment& attachment);
   void tend();
 
   const Duration retention_;

@@ -126,7 +126,9 @@ bool Witness::is_current(const cache::Stamp& stamp, std::string_view key) {
 bool Witness::changed_since(std::string_view key, Instant since) {
   if (!impl_->key_set.spec.has_feed) return impl_->key_set.purged.is_after(since);
   const HistoryView& history = *impl_->history_view.get();
-  return history.lineage == 0 || Impl::touched_after(*history.ledger, history.trails, key, since);
+  const auto is_unread = [since](const auto& trail) { return trail->first_seen > since && trail->reading_log; };
+  return history.lineage == 0 || std::ranges::any_of(history.trails, is_unread) ||
+         Impl::touched_after(*history.ledger, history.trails, key, since);
 }
 
 std::uint64_t Witness::filter_generation() {

@@ -120,6 +120,7 @@ struct Feed::Impl {
         known.erase(sources[i]);
         argument.clear();
       }
+      bindings[i].state.layout = poll.states[i].layout;
       poll.states[i] = bindings[i].state;
     }
     if (argument.empty()) return std::nullopt;

@@ -33,6 +33,7 @@ struct SourceState {
   std::uint64_t fingerprint = 0;   // differs once rows may have changed unlogged; 0 with a problem
   std::string problem;             // if set, the source cannot be followed: the cause and its mend
   std::vector<KeyType> key_types;  // one for each column; empty with a problem
+  std::uint64_t layout = 0;        // differs once a column is added, dropped or altered, which changes no key
 };
 
 struct SourceChanges {

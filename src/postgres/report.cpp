@@ -160,7 +160,8 @@ Report parse_report(std::string_view text, std::span<const Binding> bindings) {
       poll.messages.push_back(decode_message(line));
     } else if (tag == "s" && poll.states.size() < bindings.size()) {
       poll.states.push_back({.fingerprint = fingerprint_of(take_until(line, '\t'))});
-      poll.changes.push_back({.overflowed = line == "t"});
+      poll.changes.push_back({.overflowed = take_until(line, '\t') == "t"});
+      poll.states.back().layout = hash64(line);
     } else if (const auto count = parse_number<int>(tag); count && !poll.changes.empty()) {
       Change& change = poll.changes.back().changes.emplace_back(Change{.count = *count});
       decode_key(change.key, line, bindings[poll.changes.size() - 1].columns);

@@ -28,7 +28,7 @@ Binding bind_source(Connection& connection, const Source& source);
 
 struct Report {
   std::string backend;
-  Poll poll;  // its states hold only fingerprints
+  Poll poll;  // its states hold only fingerprints and layouts
 };
 
 // The `sources` argument of bloomgate.poll().

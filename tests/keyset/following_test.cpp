@@ -127,12 +127,49 @@ TEST(Stamps, SurviveARestartUnlessTheirKeyChangedOrWasPurged) {
   EXPECT_TRUE(replica->is_current(replica->stamp(), "3"));
 }
 
+TEST(Changes, FromBeforeAStartMayBeAsRecentAsTheStart) {
+  Shop shop;
+  shop.install(products());
+  const Instant before = steady_now();
+  shop.run("UPDATE products SET price = 2 WHERE id = 1");
+  Replica replica(shop, products());
+  EXPECT_TRUE(replica.ask([&](Witness& w) { return w.changed_since("1", before); }));
+  EXPECT_FALSE(replica.ask([&](Witness& w) { return w.changed_since("1", steady_now()); }));
+  EXPECT_FALSE(replica.ask([&](Witness& w) { return w.changed_since("2", before); }));
+}
+
 TEST(Stamps, OlderThanThePrunedLogAreNotBelievedAfterARestart) {
   Shop shop;
   const cache::Stamp stamp = Replica(shop, products()).stamp();
   shop.run("UPDATE products SET price = 2 WHERE id = 1");
   shop.prune_everything();
   EXPECT_FALSE(Replica(shop, products()).is_current(stamp, "1"));
+}
+
+TEST(Stamps, AreOutdatedByAChangeToAnyColumnWhichLeavesTheFilterAlone) {
+  Shop shop;
+  shop.run("CREATE TABLE rates (rate int)");
+  WatchSpec spec = products();
+  spec.depends_on = {{"rates", {}}};
+  Replica replica(shop, spec);
+  for (const char* migration :
+       {"ALTER TABLE products ADD new_price int DEFAULT 9", "ALTER TABLE products DROP price",
+        "ALTER TABLE products RENAME new_price TO price", "ALTER TABLE rates ADD tax int DEFAULT 1"}) {
+    const Instant before = steady_now();
+    const cache::Stamp stamp = replica.stamp();
+    shop.run(migration);
+    EXPECT_FALSE(replica.is_current(stamp, "1")) << migration;
+    EXPECT_TRUE(replica.ask([&](Witness& w) { return w.changed_since("1", before); })) << migration;
+    EXPECT_EQ(replica.presence("500"), Presence::absent) << migration;
+
+    Replica newcomer(shop, spec);
+    EXPECT_FALSE(newcomer.is_current(stamp, "1")) << migration;
+    EXPECT_TRUE(newcomer.is_current(replica.stamp(), "1")) << migration;
+  }
+  const cache::Stamp stamp = replica.stamp();
+  shop.run("VACUUM (FREEZE, ANALYZE)");
+  EXPECT_TRUE(replica.is_current(stamp, "1"));
+  EXPECT_EQ(replica.status().builds_passed, 1);
 }
 
 TEST(Stamps, FollowDependenciesWhichLeaveTheFilterAlone) {
