@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "admin/assets.hpp"
 #include "admin/key_spelling.hpp"
 #include "admin/modes.hpp"
 #include "base/log.hpp"
@@ -80,6 +81,11 @@ void status(const Call& call) {
 
 void metrics(const Call& call) {
   reply(call.exchange, 200, "text/plain; version=0.0.4; charset=utf-8", metrics_text(report_on(call.replica)));
+}
+
+void asset(const Call& call) {
+  const Asset& found = asset_at(call.exchange.request().path());
+  reply(call.exchange, 200, found.content_type, found.content);
 }
 
 http::Request request_to_explain(const Call& call) {
@@ -202,6 +208,14 @@ const std::vector<Endpoint>& endpoints() {
       {"POST", "/mode", set_mode, {"route", "mode"}},
       {"POST", "/config/reload", reload_config},
       {"POST", "/keys/check", check_keys, {"confirm"}, Access::guarded, true},
+{"GET", "/openapi.json", asset},
+{"GET", "/", asset, {}, Access::open},
+{"GET", "/page/style.css", asset, {}, Access::open},
+{"GET", "/page/main.js", asset, {}, Access::open},
+{"GET", "/page/format.js", asset, {}, Access::open},
+{"GET", "/page/traffic.js", asset, {}, Access::open},
+{"GET", "/page/routes.js", asset, {}, Access::open},
+{"GET", "/page/icon.svg", asset, {}, Access::open},
   };
   return all;
 }

@@ -1,4 +1,4 @@
-bloomgate_module(app PUBLIC bloomgate_admin PRIVATE PkgConfig::re2 Boost::url)
+bloomgate_module(app PUBLIC bloomgate_admin PRIVATE PkgConfig::re2)
 bloomgate_embed(bloomgate_app ${PROJECT_SOURCE_DIR}/config/bloomgate.schema.json)
 
 add_executable(bloomgate main.cpp)

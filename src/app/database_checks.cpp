@@ -79,6 +79,17 @@ const gateway::RouteSettings* find_route(const Config& config, const std::string
   return route == config.gateway.routes.end() ? nullptr : &*route;
 }
 
+std::string naming_config(std::string message, const std::string& config_path) {
+  constexpr std::string_view kCommand = "bloomgate install";
+  const bool needs_quotes = config_path.find(' ') != std::string::npos;
+  const std::string option = fmt::format(" --config {0}{1}{0}", needs_quotes ? "'" : "", config_path);
+  for (auto at = message.find(kCommand); at != std::string::npos; at = message.find(kCommand, at + option.size())) {
+    at += kCommand.size();
+    message.insert(at, option);
+  }
+  return message;
+}
+
 std::string describe(const postgres::Source& source) {
   return source.columns.empty() ? source.table : fmt::format("{} ({})", source.table, fmt::join(source.columns, ", "));
 }

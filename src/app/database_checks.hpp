@@ -12,7 +12,7 @@ namespace bloomgate::app {
 // Returns what it found. Throws SetupError, with the mend, or postgres::Outage.
 using DatabaseCheck = std::function<std::string(postgres::Catalog&)>;
 
-// What must hold for a route or a key set to work, each only worth asking if those before it passed.
+// What must hold for a route or a key set to work. If the first fails, the others are not worth asking.
 // They refer to both arguments.
 std::vector<DatabaseCheck> database_checks(const Config& config, const admin::KeySetSettings& set);
 
@@ -24,6 +24,9 @@ void check_database(const Config& config, Duration timeout, const Config* proven
 std::vector<postgres::Source> fed_sources(const keyset::WatchSpec& watch);
 
 const gateway::RouteSettings* find_route(const Config& config, const std::string& name);
+
+// Completes each "bloomgate install" in a message, so that it can be pasted into a shell.
+std::string naming_config(std::string message, const std::string& config_path);
 
 // "products (id)"
 std::string describe(const postgres::Source& source);

@@ -28,7 +28,6 @@ void install(const InstallOptions& options) {
 }
 
 void uninstall(const InstallOptions& options) {
-  if (options.owner_connection.empty() && options.config_path.empty()) throw SetupError("give --config or --postgres");
   const std::string connection = options.owner_connection.empty()
                                      ? load_config(options.config_path).registry.connection_string
                                      : options.owner_connection;

@@ -1,31 +1,156 @@
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
+#include <functional>
 
+#include "app/check.hpp"
+#include "app/database_checks.hpp"
+#include "app/init.hpp"
 #include "app/install.hpp"
+#include "app/remote.hpp"
 #include "app/serve.hpp"
+#include "app/terminal.hpp"
 
-int main(int argc, char** argv) try {
-  using namespace bloomgate::app;
-  std::signal(SIGPIPE, SIG_IGN);
-  CLI::App program("An HTTP gateway that stops cache penetration.", "bloomgate");
-  program.set_version_flag("--version", "bloomgate " BLOOMGATE_VERSION);
-  program.require_subcommand(1);
-  InstallOptions options;
-  int status = EXIT_SUCCESS;
-  const auto add = [&](const char* name, const char* help, std::function<void()> run) {
-    CLI::App* command = program.add_subcommand(name, help)->callback(std::move(run));
-    command->add_option("-c,--config", options.config_path, "The config file")->required();
+namespace bloomgate::app {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    program_.set_version_flag("--version", "bloomgate " BLOOMGATE_VERSION);
+    program_.footer("Each command takes --help. A first run goes: init, install, check, serve.");
+    program_.require_subcommand(0, 1);
+    add_setup_commands();
+    add_remote_commands();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      program_.parse(argc, argv);
+    } catch (const CLI::ParseError& fault) {
+      return program_.exit(fault);
+    } catch (const std::runtime_error& fault) {
+      std::fprintf(stderr, "bloomgate: %s\n", printable(naming_config(fault.what(), config_path_)).c_str());
+      return EXIT_FAILURE;
+    }
+    if (!program_.get_subcommands().empty()) return exit_status_;
+    std::fputs(program_.help().c_str(), stderr);
+    return EXIT_FAILURE;
+  }
+
+ private:
+  CLI::App& add(const char* name, const char* help, const std::function<int()>& action) {
+    CLI::App* command = program_.add_subcommand(name, help)->footer("");
+    return *command->callback([this, action] {
+      install_.config_path = remote_.config_path = config_path_;
+      exit_status_ = action();
+    });
+  }
+
+  CLI::App& add_with_config(const char* name, const char* help, const std::function<int()>& action) {
+    CLI::App& command = add(name, help, action);
+    command.add_option("-c,--config", config_path_, "The config file")
+        ->type_name("FILE")
+        ->envname("BLOOMGATE_CONFIG")
+        ->capture_default_str();
     return command;
-  };
-  add("serve", "Run the gateway", [&] { status = serve(options.config_path); });
-  add("install", "Add the change feed", [&] { install(options); })->add_flag("--dry-run", options.dry_run);
-  add("uninstall", "Remove the change feed", [&] { uninstall(options); });
-  CLI11_PARSE(program, argc, argv);
-  return status;
-} catch (const std::exception& fault) {
-  std::fprintf(stderr, "bloomgate: %s\n", fault.what());
-  return EXIT_FAILURE;
+  }
+
+  CLI::App& add_remote(const char* name, const char* help, const std::function<int()>& action) {
+    CLI::App& command = *add_with_config(name, help, action).group("Commands for a running gateway");
+    command.add_option("--admin", remote_.admin_url, "The admin port, in place of the config's; its token is read "
+                       "from BLOOMGATE_ADMIN_TOKEN")->type_name("URL");
+    command.add_flag("--json", remote_.json, "Print the admin API's answer");
+    return command;
+  }
+
+  void add_route_option(CLI::App& command) {
+    const auto choose = [this](const std::string& name) { remote_.route = name; };
+    command.add_option_function<std::string>("--route", choose, "One route, by name; default: all")->type_name("NAME");
+  }
+
+  void add_owner_option(CLI::App& command) {
+    command.add_option("--postgres", install_.owner_connection, "Connect as the tables' owner, if the config's role is another")
+        ->type_name("URL");
+  }
+
+  void add_setup_commands() {
+    CLI::App& propose = add("init", "Examine a table and its origin, and print a config", [this] {
+      init(init_);
+      return EXIT_SUCCESS;
+    });
+    propose.add_option("--postgres", init_.postgres, "A libpq connection string")->type_name("URL")->required();
+    propose.add_option("--upstream", init_.upstream, "The origin")->type_name("URL")->required();
+    propose.add_option("--table", init_.table, "The table, optionally with its schema")->required();
+    propose.add_option("--path", init_.path, "The path's template, such as '/products/{id}'")->required();
+    propose.add_option("--column", init_.columns, "The key's columns; default: the placeholders, or the primary key");
+
+    CLI::App& add_feed = add_with_config("install", "Add the change feed to the database", [this] {
+      install(install_);
+      return EXIT_SUCCESS;
+    });
+    add_feed.add_flag("--dry-run", install_.dry_run, "Print the SQL, and connect to nothing");
+    add_owner_option(add_feed);
+
+    add_with_config("check", "Test the config, PostgreSQL, Redis and the origin", [this] {
+      return check(config_path_, offline_);
+    }).add_flag("--offline", offline_, "Test only the config and its certificates");
+    add_with_config("serve", "Run the gateway", [this] { return serve(config_path_); });
+    add_owner_option(add_with_config("uninstall", "Remove the change feed from the database", [this] {
+      uninstall(install_);
+      return EXIT_SUCCESS;
+    }));
+  }
+
+  void add_remote_commands() {
+    add_remote("status", "Show what it is doing", [this] { return remote::status(remote_); });
+
+    CLI::App& explain = add_remote("explain", "Say what would answer a request, and why",
+                                   [this] { return remote::explain(remote_, url_, headers_); });
+    explain.add_option("url", url_, "A path, or a whole URL")->required();
+    explain.add_option("-H,--header", headers_, "A request header, as 'Name: value'")->allow_extra_args(false);
+
+    CLI::App& reload = add_remote("reload", "Rebuild the filters from their tables",
+                                  [this] { return remote::rebuild(remote_, !no_wait_); });
+    reload.add_flag("--no-wait", no_wait_, "Return without waiting for the verification");
+    add_route_option(reload);
+
+    CLI::App& purge = add_remote("purge", "Drop cached entries", [this] { return remote::purge(remote_, key_); });
+    add_route_option(purge);
+    purge.add_option("--key", key_, "One key of that route; repeat it for each column")->allow_extra_args(false);
+
+    CLI::App& mode = add_remote("mode", "Switch routes to enforce, observe or off, until a restart",
+                                [this] { return remote::set_mode(remote_, mode_); });
+    mode.add_option("mode,--mode", mode_, "enforce, observe or off")->required();
+    add_route_option(mode);
+
+    add_remote("reload-config", "Apply the config file again", [this] { return remote::reload_config(remote_); });
+  }
+
+  CLI::App program_{"An HTTP gateway that stops cache penetration, without a false 404 or an outdated answer.", "bloomgate"};
+  int exit_status_ = EXIT_SUCCESS;
+  std::string config_path_ = "/etc/bloomgate/bloomgate.json";
+  InitOptions init_;
+  InstallOptions install_;
+  remote::Options remote_;
+  bool offline_ = false;
+  bool no_wait_ = false;
+  std::string url_;
+  std::string mode_;
+  std::vector<std::string> headers_;
+  std::vector<std::string> key_;
+};
+
+}  // namespace
+}  // namespace bloomgate::app
+
+int main(int argc, char** argv) {
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    return bloomgate::app::CommandLine().run(argc, argv);
+  } catch (const std::exception& fault) {
+    std::fprintf(stderr, "bloomgate: %s\n", fault.what());
+    return EXIT_FAILURE;
+  }
 }

@@ -5,7 +5,9 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <map>
 #include <thread>
+#include <utility>
 
 #include "admin/api.hpp"
 #include "app/config.hpp"
@@ -54,10 +56,11 @@ class Service {
 
   int run() {
     admin_loop_.on_signals({SIGTERM, SIGINT, SIGHUP}, [this](int signal) { on_signal(signal); });
+    watch_key_sets();
     gateway_.emplace(config_.gateway, registry_);
     api_.emplace(admin_loop_, config_.admin.listen, deployment_of(config_), *gateway_, registry_,
                  [this](ReloadDone done) { request_reload(std::move(done)); });
-    log::info("bloomgate {} listens on {} with {} threads; the admin port is {}", BLOOMGATE_VERSION,
+    log::info("bloomgate {} listens on {} (threads: {}); the admin port is {}", BLOOMGATE_VERSION,
               net::Endpoint{config_.gateway.listen.host, gateway_->port()}.to_string(), config_.gateway.threads,
               net::Endpoint{config_.admin.listen.host, api_->port()}.to_string());
     admin_thread_ = std::thread([this] { admin_loop_.run(); });
@@ -67,6 +70,7 @@ class Service {
   }
 
  private:
+  using Watches = std::map<std::string, std::shared_ptr<keyset::Watch>>;
   using ReloadDone = std::function<void(const std::string& refusal)>;
 
   void on_signal(int signal) {
@@ -81,7 +85,7 @@ class Service {
       if (!is_database_checked_) return startup_timer_.expire_after(kCheckRetryDelay);
       throw_setup_faults();
     } catch (const SetupError& fault) {
-      log::error("{}", fault.what());
+      log::error("{}", naming_config(fault.what(), config_path_));
       exit_status_ = EXIT_FAILURE;
       return control_loop_.stop();
     }
@@ -94,10 +98,16 @@ class Service {
 
   // For what went missing between the check and the first load.
   void throw_setup_faults() {
-    for (const admin::KeySetSettings& set : all_key_sets(config_)) {
-      const keyset::WatchStatus status = registry_.status(*registry_.watch(set.watch));
-      if (!status.setup_fault.empty()) throw SetupError(fmt::format("{}: {}", set.name, status.setup_fault));
+    for (const auto& [name, watch] : watches_) {
+      const std::string fault = registry_.status(*watch).setup_fault;
+      if (!fault.empty()) throw SetupError(fmt::format("{}: {}", name, fault));
     }
+  }
+
+  void watch_key_sets() {
+    Watches watches;
+    for (const admin::KeySetSettings& set : all_key_sets(config_)) watches[set.name] = registry_.watch(set.watch);
+    watches_ = std::move(watches);
   }
 
   void request_reload(ReloadDone done) {
@@ -126,9 +136,10 @@ class Service {
       check_database(wanted, kCheckTimeout, &config_);
       gateway_->apply(wanted.gateway);
       config_ = std::move(wanted);
+      watch_key_sets();
       return {};
     } catch (const SetupError& fault) {
-      return fault.what();
+      return naming_config(fault.what(), config_path_);
     } catch (const postgres::Outage& outage) {
       return fmt::format("the new tables cannot be checked while PostgreSQL does not answer: {}", outage.what());
     }
@@ -159,6 +170,7 @@ class Service {
   net::Timer startup_timer_{control_loop_, [this] { watch_startup(); }};
   net::Timer drain_timer_{control_loop_, [this] { cut_short("timeouts.drain_ms has passed"); }};
   keyset::Registry registry_;
+  Watches watches_;
   std::optional<gateway::Gateway> gateway_;
   std::optional<admin::Api> api_;
   std::thread admin_thread_;
@@ -174,7 +186,7 @@ int serve(const std::string& config_path) {
   try {
     exit_status = Service(config_path, std::move(config)).run();
   } catch (const SetupError& fault) {
-    log::error("{}", fault.what());
+    log::error("{}", naming_config(fault.what(), config_path));
   }
   if (exit_status == EXIT_SUCCESS) log::info("stopped");
   log::shut_down();
