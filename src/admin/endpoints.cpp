@@ -88,12 +88,20 @@ void asset(const Call& call) {
   reply(call.exchange, 200, found.content_type, found.content);
 }
 
+// For a bare path, the gateway's port on the host by which the caller reached the admin port.
+std::string host_to_explain(const Call& call, std::string_view url) {
+  if (const std::size_t scheme_end = url.find("://"); !url.starts_with('/') && scheme_end != std::string_view::npos) {
+    url.remove_prefix(scheme_end + 3);
+    return std::string(url.substr(0, url.find_first_of("/?#")));
+  }
+  return net::Endpoint{std::string(host_name(call.exchange.request().host)), call.replica.gateway.port()}.to_string();
+}
+
 http::Request request_to_explain(const Call& call) {
   const std::string url = call.parameters.require("url");
   std::vector<std::string> lines = call.parameters.all("header");
   if (std::ranges::none_of(lines, [](const std::string& line) { return istarts_with(line, "Host:"); })) {
-    const std::string name(host_name(call.exchange.request().host));
-    lines.push_back("Host: " + net::Endpoint{name, call.replica.gateway.port()}.to_string());
+    lines.push_back("Host: " + host_to_explain(call, url));
   }
   lines.insert(lines.begin(), fmt::format("GET {} HTTP/1.1", url.substr(0, url.find('#'))));
   const auto is_one_line = [](const std::string& line) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def described_fields(node):
 def test_the_schema_is_valid_and_the_manual_lists_its_fields():
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
     manual = (ROOT / "docs/configuration.md").read_text()
-    assert [name for name, _ in described_fields(SCHEMA) if f"{name}`" not in manual] == []
+    assert [name for name, _ in described_fields(SCHEMA) if not re.search(rf"[`.]{re.escape(name)}[`.]", manual)] == []
 
 
 @pytest.mark.parametrize("value", [None, True, 0, 2, 2.5, 10**9, "", "off", [], ["X-A"], [1], {}])

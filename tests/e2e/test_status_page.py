@@ -56,7 +56,7 @@ def visit(browser):
     """Fails the test if a script threw, or broke the content security policy."""
     yield lambda gateway: Page(browser, gateway)
     browser.get("about:blank")
-    assert [entry for entry in browser.get_log("browser") if entry["source"] != "network"] == []
+    assert [entry for entry in browser.get_log("browser") if entry["source"] not in ("network", "recommendation")] == []
 
 
 def test_it_shows_live_traffic_and_trouble(gateway, visit):

@@ -62,8 +62,10 @@ function drawServices() {
 function drawBypasses(scope) {
   const totals = new Map();
   for (const route of status.routes.filter(({ name }) => !scope || name === scope)) {
-    const headers = Object.entries(route.bypassing_headers).map(([name, times]) => [`header: ${name}`, times]);
-    const reasons = Object.entries(route.bypasses).map(([name, times]) => [name.replaceAll("_", " "), times]);
+    const headers = Object.entries(route.bypassing_headers).map(([name, times]) => [`${name} header`, times]);
+    const reasons = Object.entries(route.bypasses)
+      .filter(([name]) => !(name in route.bypassing_headers))
+      .map(([name, times]) => [name.replaceAll("_", " "), times]);
     for (const [name, times] of [...reasons, ...headers]) if (times) totals.set(name, (totals.get(name) ?? 0) + times);
   }
   const rows = [...totals].sort((a, b) => b[1] - a[1]).map(([name, times]) => [name, count(times)]);
@@ -122,7 +124,8 @@ byId("explain").addEventListener("submit", async (event) => {
   event.preventDefault();
   try {
     const { route, key, stage, reason } = await call("GET", "explain", { url: byId("url").value.trim() });
-    fillList(byId("explanation"), [["Route", route || "none"], ["Key", key.join(", ") || "none"], ["Stage", stage], ["Why", reason]]);
+    fillList(byId("explanation"),
+      [["Route", route || "none"], ["Key", key.join(", ") || "none"], ["Stage", stage], ["Why", reason]]);
   } catch (failure) {
     fillList(byId("explanation"), [["Error", failure.message, "bad"]]);
   }

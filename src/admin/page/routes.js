@@ -78,13 +78,15 @@ function updateCard(card, set) {
   for (const selector of [".mode", ".key", ".purge"]) part(selector).hidden = !isRoute;
   if (isRoute && !part(".mode").disabled && part(".mode").value !== set.mode) part(".mode").value = set.mode;
   const why = set.why_not || set.filter.setup_fault;
-  Object.assign(part(".why-not"), { textContent: why.replace(/^./, (first) => first.toUpperCase()), className: `why-not ${set.protecting ? "warn" : tone}` });
+  part(".why-not").textContent = why;
+  part(".why-not").className = `why-not ${set.protecting ? "warn" : tone}`;
   part(".facts").replaceChildren(...facts(set));
   part(".disagreements").replaceChildren(...(set.disagreements ?? []).map((seen) =>
     element("li", "", `${seen.path}: expected ${seen.expected}, but the origin answered ${seen.origin_status}`)));
 }
 
 export function drawRoutes(status, call) {
+  const holder = document.getElementById("routes");
   const sets = [...status.routes, ...status.key_sets];
   for (const [name, card] of cards) {
     if (sets.some((set) => set.name === name)) continue;
@@ -92,7 +94,7 @@ export function drawRoutes(status, call) {
     cards.delete(name);
   }
   for (const set of sets) {
-    if (!cards.has(set.name)) cards.set(set.name, document.getElementById("routes").appendChild(makeCard(set.name, call)));
+    if (!cards.has(set.name)) cards.set(set.name, holder.appendChild(makeCard(set.name, call)));
     updateCard(cards.get(set.name), set);
   }
 }

@@ -5,10 +5,12 @@ const CHART_SECONDS = 120;
 const RECENT_SECONDS = 10;
 const STAGES = [
   { tone: "filter", name: "Filter", note: "keys that do not exist", outcomes: ["filter", "odd_key"] },
-  { tone: "memory", name: "Memory", note: "entries, nulls and tombstones", outcomes: ["memory", "null", "tombstone", "stale"] },
+  { tone: "memory", name: "Memory", note: "entries, nulls and tombstones",
+    outcomes: ["memory", "null", "tombstone", "stale"] },
   { tone: "redis", name: "Redis", note: "entries shared by replicas", outcomes: ["redis"] },
   { tone: "postgres", name: "PostgreSQL", note: "missing rows and queries", outcomes: ["postgres"] },
-  { tone: "origin", name: "Origin", note: "fills, bypasses and odd keys", outcomes: ["origin", "bypass", "narrow", "observed", "proxied"] },
+  { tone: "origin", name: "Origin", note: "fills, bypasses and odd keys",
+    outcomes: ["origin", "bypass", "narrow", "observed", "proxied"] },
   { tone: "refused", name: "Refused", note: "overload, limits and errors", outcomes: ["shed", "limited", "error"] },
 ];
 
@@ -17,7 +19,8 @@ let readings = [];
 export function recordTraffic(status) {
   if (status.uptime_s < readings.at(-1)?.time) readings = []; // the gateway restarted
   const routes = status.routes.map(({ name, outcomes, latency }) => ({ name, outcomes, latency }));
-  readings = [...readings, { time: status.uptime_s, routes }].filter(({ time }) => time >= status.uptime_s - CHART_SECONDS);
+  readings = [...readings, { time: status.uptime_s, routes }]
+    .filter(({ time }) => time >= status.uptime_s - CHART_SECONDS);
 }
 
 // What the chosen routes counted between two readings.
@@ -44,7 +47,7 @@ function drawHeadlines({ stages, seconds, buckets }, bounds) {
     fact("card", "Stopped by the filter", share(filter), `${count(filter)} requests`),
     fact("card", "Served from the cache", share(memory + redis), `${count(memory + redis)} requests`),
     fact("card", "Answered by the origin", share(origin), `${count(origin)} requests`),
-    fact("card", "Median latency", latency(0.5), `99 % within ${latency(0.99)}`));
+    fact("card", "Median latency", latency(0.5), `99% within ${latency(0.99)}`));
 }
 
 function drawFunnel({ stages }) {
@@ -107,7 +110,8 @@ export function drawTraffic(bounds, scope, period) {
   drawFunnel(summary);
 
   const steps = readings.slice(1).map((reading, i) => between(readings[i], reading, scope));
-  const line = (read) => steps.map((step) => [latest.time - step.time, read(step)]).filter(([, value]) => value !== null);
+  const line = (read) => steps.map((step) => [latest.time - step.time, read(step)])
+    .filter(([, value]) => value !== null);
   drawChart("rate-chart",
     STAGES.map((stage, i) => ({ ...stage, points: line((step) => sum(step.stages.slice(i)) / step.seconds) })),
     { label: compact, filled: true, least: 2 });
