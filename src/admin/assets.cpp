@@ -8,30 +8,46 @@ namespace bloomgate::admin {
 namespace {
 
 constexpr auto kAssets = std::to_array<Asset>({
-{"/", "text/html; charset=utf-8",
+    {
+        "/",
+        "text/html; charset=utf-8",
 #include "embedded/index.html.inc"
-},
-{"/page/style.css", "text/css; charset=utf-8",
+    },
+    {
+        "/page/style.css",
+        "text/css; charset=utf-8",
 #include "embedded/style.css.inc"
-},
-{"/page/main.js", "text/javascript; charset=utf-8",
+    },
+    {
+        "/page/main.js",
+        "text/javascript; charset=utf-8",
 #include "embedded/main.js.inc"
-},
-{"/page/format.js", "text/javascript; charset=utf-8",
+    },
+    {
+        "/page/format.js",
+        "text/javascript; charset=utf-8",
 #include "embedded/format.js.inc"
-},
-{"/page/traffic.js", "text/javascript; charset=utf-8",
+    },
+    {
+        "/page/traffic.js",
+        "text/javascript; charset=utf-8",
 #include "embedded/traffic.js.inc"
-},
-{"/page/routes.js", "text/javascript; charset=utf-8",
+    },
+    {
+        "/page/routes.js",
+        "text/javascript; charset=utf-8",
 #include "embedded/routes.js.inc"
-},
-{"/page/icon.svg", "image/svg+xml",
+    },
+    {
+        "/page/icon.svg",
+        "image/svg+xml",
 #include "embedded/icon.svg.inc"
-},
-{"/openapi.json", "application/json",
+    },
+    {
+        "/openapi.json",
+        "application/json",
 #include "embedded/openapi.json.inc"
-},
+    },
 });
 
 }  // namespace

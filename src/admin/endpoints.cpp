@@ -216,14 +216,14 @@ const std::vector<Endpoint>& endpoints() {
       {"POST", "/mode", set_mode, {"route", "mode"}},
       {"POST", "/config/reload", reload_config},
       {"POST", "/keys/check", check_keys, {"confirm"}, Access::guarded, true},
-{"GET", "/openapi.json", asset},
-{"GET", "/", asset, {}, Access::open},
-{"GET", "/page/style.css", asset, {}, Access::open},
-{"GET", "/page/main.js", asset, {}, Access::open},
-{"GET", "/page/format.js", asset, {}, Access::open},
-{"GET", "/page/traffic.js", asset, {}, Access::open},
-{"GET", "/page/routes.js", asset, {}, Access::open},
-{"GET", "/page/icon.svg", asset, {}, Access::open},
+      {"GET", "/openapi.json", asset},
+      {"GET", "/", asset, {}, Access::open},
+      {"GET", "/page/style.css", asset, {}, Access::open},
+      {"GET", "/page/main.js", asset, {}, Access::open},
+      {"GET", "/page/format.js", asset, {}, Access::open},
+      {"GET", "/page/traffic.js", asset, {}, Access::open},
+      {"GET", "/page/routes.js", asset, {}, Access::open},
+      {"GET", "/page/icon.svg", asset, {}, Access::open},
   };
   return all;
 }

@@ -16,8 +16,6 @@ namespace {
 
 using Level = Finding::Level;
 
-
-
 class Checklist {
  public:
   explicit Checklist(std::string config_path) : config_path_(std::move(config_path)) {}
@@ -88,7 +86,8 @@ std::vector<Finding> survey_route(const Config& config, const admin::KeySetSetti
             .findings;
   }
   if (!catalog.is_indexed(source)) {
-    findings.push_back({Level::warning, "each lookup scans the table: CREATE INDEX CONCURRENTLY ON " + describe(source)});
+    findings.push_back(
+        {Level::warning, "each lookup scans the table: CREATE INDEX CONCURRENTLY ON " + describe(source)});
   }
   return findings;
 }

@@ -19,7 +19,6 @@ namespace {
 
 constexpr std::size_t kKeysForPattern = 1000;
 
-
 // What was found out.
 struct Proposal {
   postgres::TableInfo table;
@@ -54,7 +53,8 @@ std::vector<std::string> find_key(postgres::Catalog& catalog, const postgres::Ta
   if (names.empty()) throw SetupError("--path needs a placeholder for the key, as in '/products/{id}'");
   if (are_key_columns(catalog, {table.name, names})) return names;
   if (table.primary_key.size() == names.size()) return table.primary_key;
-  throw SetupError(fmt::format("{} has no primary key that fits the path: give --column for each placeholder", table.name));
+  throw SetupError(
+      fmt::format("{} has no primary key that fits the path: give --column for each placeholder", table.name));
 }
 
 std::vector<std::string> text_parts(const std::vector<std::string>& keys, const std::vector<postgres::KeyType>& types) {
@@ -135,7 +135,8 @@ void write_dependencies(ConfigText& out, const Proposal& found) {
     if (std::ranges::find(lines, line) == lines.end()) lines.push_back(std::move(line));
   };
   const auto add_whole = [&](const std::string& table) {
-    if (table != found.table.name) add(fmt::format(R"(// {{"table": {}}},  // any change drops the cache)", literal(table)));
+    if (table != found.table.name)
+      add(fmt::format(R"(// {{"table": {}}},  // any change drops the cache)", literal(table)));
   };
   for (const postgres::ForeignKey& key : found.table.referenced_by) {
     if (key.to.columns == found.source().columns) {
@@ -188,7 +189,8 @@ std::string write_config(const InitOptions& options, const Proposal& found) {
   out.open("{");
   out.field("listen", literal(fmt::format("127.0.0.1:{}", port)));
   out.field("upstream", literal(options.upstream));
-  if (postgres::has_password(options.postgres)) out.comment("The password is left out: set PGPASSWORD, or use ~/.pgpass.");
+  if (postgres::has_password(options.postgres))
+    out.comment("The password is left out: set PGPASSWORD, or use ~/.pgpass.");
   out.field("postgres", literal(postgres::without_password(options.postgres)));
   out.comment("Redis lets replicas share a cache. Without it, each uses its memory alone.");
   out.comment(R"("redis": "redis://127.0.0.1:6379",)");

@@ -59,8 +59,11 @@ class CommandLine {
 
   CLI::App& add_remote(const char* name, const char* help, const std::function<int()>& action) {
     CLI::App& command = *add_with_config(name, help, action).group("Commands for a running gateway");
-    command.add_option("--admin", remote_.admin_url, "The admin port, in place of the config's; its token is read "
-                       "from BLOOMGATE_ADMIN_TOKEN")->type_name("URL");
+    command
+        .add_option("--admin", remote_.admin_url,
+                    "The admin port, in place of the config's; its token is read "
+                    "from BLOOMGATE_ADMIN_TOKEN")
+        ->type_name("URL");
     command.add_flag("--json", remote_.json, "Print the admin API's answer");
     return command;
   }
@@ -71,7 +74,9 @@ class CommandLine {
   }
 
   void add_owner_option(CLI::App& command) {
-    command.add_option("--postgres", install_.owner_connection, "Connect as the tables' owner, if the config's role is another")
+    command
+        .add_option("--postgres", install_.owner_connection,
+                    "Connect as the tables' owner, if the config's role is another")
         ->type_name("URL");
   }
 
@@ -128,7 +133,8 @@ class CommandLine {
     add_remote("reload-config", "Apply the config file again", [this] { return remote::reload_config(remote_); });
   }
 
-  CLI::App program_{"An HTTP gateway that stops cache penetration, without a false 404 or an outdated answer.", "bloomgate"};
+  CLI::App program_{"An HTTP gateway that stops cache penetration, without a false 404 or an outdated answer.",
+                    "bloomgate"};
   int exit_status_ = EXIT_SUCCESS;
   std::string config_path_ = "/etc/bloomgate/bloomgate.json";
   InitOptions init_;

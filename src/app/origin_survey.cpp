@@ -92,8 +92,8 @@ class Surveyor {
 
   bool judge_unserved(const Asked& asked) {
     if (asked.status() != 401 && asked.status() != 403 && !asked.is_redirect()) {
-      note(Level::fault, fmt::format(R"(the origin answers {}, whose row exists: mend "path", "column" or "host")",
-                                     asked.summary()));
+      note(Level::fault,
+           fmt::format(R"(the origin answers {}, whose row exists: mend "path", "column" or "host")", asked.summary()));
       return false;
     }
     const bool is_accepted = route_.reveal_existence;
@@ -111,11 +111,12 @@ class Surveyor {
     cache::Policy overriding = route_.cache;
     overriding.override_private = true;
     survey_.needs_override_private = refusal_to_store(response, overriding) == cache::Refusal::none;
-    note(Level::warning,
-         fmt::format("its answer cannot be cached ({}): {}", cache::name_of(refusal),
-                     survey_.needs_override_private
-                         ? R"(if that is only Rails' default and all callers get the same, set "override_private": true)"
-                         : "change the origin's headers, or make do with the filter"));
+    note(
+        Level::warning,
+        fmt::format("its answer cannot be cached ({}): {}", cache::name_of(refusal),
+                    survey_.needs_override_private
+                        ? R"(if that is only Rails' default and all callers get the same, set "override_private": true)"
+                        : "change the origin's headers, or make do with the filter"));
   }
 
   std::optional<std::string> invent_key(const std::string& example, int style) const {

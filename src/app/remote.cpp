@@ -69,13 +69,16 @@ class Client {
     const std::string credentials = "Bearer " + token_;
     http::Fields fields;
     if (!token_.empty()) fields.push_back({"Authorization", credentials});
-    const auto result = http::send_and_wait({.origins = {origin_}, .stall_timeout = patience}, method, target.text(), fields);
+    const auto result =
+        http::send_and_wait({.origins = {origin_}, .stall_timeout = patience}, method, target.text(), fields);
     const std::string port = origin_.endpoint.to_string();
     if (!result.failure.empty()) {
-      throw SetupError(fmt::format("the admin port {} does not answer ({}); is bloomgate serving?", port, result.failure));
+      throw SetupError(
+          fmt::format("the admin port {} does not answer ({}); is bloomgate serving?", port, result.failure));
     }
     if (result.response.status == 401) {
-      throw SetupError(fmt::format("{} wants another token: give its --config, or --admin and BLOOMGATE_ADMIN_TOKEN", port));
+      throw SetupError(
+          fmt::format("{} wants another token: give its --config, or --admin and BLOOMGATE_ADMIN_TOKEN", port));
     }
     Json answer = Json::parse(result.body, nullptr, false);
     if (!answer.is_object()) throw SetupError(port + " is not bloomgate's admin port");
@@ -153,8 +156,8 @@ int explain(const Options& options, const std::string& url, const std::vector<st
   const Json answer = client.call("GET", Target("/explain").with("url", url).with_each("header", headers));
   const auto or_none = [](const std::string& text) { return text.empty() ? "none" : printable(text); };
   const std::string key = fmt::to_string(fmt::join(answer.at("key").get<std::vector<std::string>>(), ", "));
-  client.show(answer, fmt::format("route  {}\nkey    {}\nstage  {}\nwhy    {}\n", or_none(answer.at("route")), or_none(key),
-                                  or_none(answer.at("stage")), or_none(answer.at("reason"))));
+  client.show(answer, fmt::format("route  {}\nkey    {}\nstage  {}\nwhy    {}\n", or_none(answer.at("route")),
+                                  or_none(key), or_none(answer.at("stage")), or_none(answer.at("reason"))));
   return EXIT_SUCCESS;
 }
 

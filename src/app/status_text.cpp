@@ -64,8 +64,9 @@ std::string observation_text(const Json& route) {
                      row("disagreements", fmt::format("{} on absence, {} on content", count("disagreed_on_absence"),
                                                       count("disagreed_on_content")));
   for (const Json& seen : route.at("disagreements")) {
-    text += row("", fmt::format("{} {}: expected {}, the origin answered {}", text_of(seen.at("time")),
-                                text_of(seen.at("path")), text_of(seen.at("expected")), seen.at("origin_status").dump()));
+    text +=
+        row("", fmt::format("{} {}: expected {}, the origin answered {}", text_of(seen.at("time")),
+                            text_of(seen.at("path")), text_of(seen.at("expected")), seen.at("origin_status").dump()));
   }
   return text;
 }
@@ -98,7 +99,8 @@ std::string status_text(const Json& status) {
   const Json& feed = status.at("feed");
   const Json& memory = status.at("memory");
   const char* phase = status.at("ready") ? "ready" : status.at("draining") ? "draining" : "NOT READY";
-  const std::string log_size = fmt::format("{} rows in {}", with_commas(feed.at("log_rows")), size_text(feed.at("log_bytes")));
+  const std::string log_size =
+      fmt::format("{} rows in {}", with_commas(feed.at("log_rows")), size_text(feed.at("log_bytes")));
   std::string text =
       fmt::format("bloomgate {}: {}, up for {}\n", text_of(status.at("version")), phase,
                   duration_text(status.at("uptime_s"))) +

@@ -42,8 +42,9 @@ TEST(KeySpelling, ReadsIntegersOrAdmitsDoubt) {
 
 TEST(KeySpelling, ReadsUuidsOrAdmitsDoubt) {
   const std::string uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
-  for (const char* same : {"0F8FAD5B-D9CB-469F-A165-70867728950E", "0f8fad5bd9cb469fa16570867728950e",
-                           "{0f8f-ad5b-d9cb-469f-a165-7086-7728-950e}", "urn:uuid:0f8fad5b-d9cb-469f-a165-70867728950e"}) {
+  for (const char* same :
+       {"0F8FAD5B-D9CB-469F-A165-70867728950E", "0f8fad5bd9cb469fa16570867728950e",
+        "{0f8f-ad5b-d9cb-469f-a165-7086-7728-950e}", "urn:uuid:0f8fad5b-d9cb-469f-a165-70867728950e"}) {
     EXPECT_EQ(spell(same, KeyType::uuid), uuid) << same;
   }
   for (const std::string& odd : {uuid + "0", uuid.substr(1), "g" + uuid.substr(1), std::string("{}")}) {
@@ -57,7 +58,8 @@ TEST(KeySpelling, LeavesTextAlone) {
 }
 
 TEST(KeyBatch, KeepsEachKeysSpelling) {
-  const KeyBatch batch = KeyBatch::parse(R"({"keys": [-1, "a\"", [2, "b"], 99999999999999999999, 1.0], "key_set": "s"})");
+  const KeyBatch batch =
+      KeyBatch::parse(R"({"keys": [-1, "a\"", [2, "b"], 99999999999999999999, 1.0], "key_set": "s"})");
   EXPECT_EQ(batch.key_set, "s");
   EXPECT_THAT(batch.parts.views(), ElementsAre("-1", "a\"", "2", "b", "99999999999999999999", "1.0"));
   EXPECT_THAT(batch.part_counts, ElementsAre(1, 1, 2, 1, 1));
@@ -67,7 +69,8 @@ TEST(KeyBatch, SaysWhatIsWrong) {
   EXPECT_THAT(fault_in(R"({"keys": [1, null]})"), HasSubstr("400 keys[1] must be"));
   EXPECT_THAT(fault_in(R"({"keys": [1, [[2]]]})"), HasSubstr("400 keys[1] must be"));
   EXPECT_THAT(fault_in(R"({"keys": [1)"), HasSubstr("400 the body is not JSON"));
-  for (const char* body : {"[1]", "{}", R"({"keys": 1})", R"({"keys": [], "keys": []})", R"({"keys": [], "key_set": 1})"}) {
+  for (const char* body :
+       {"[1]", "{}", R"({"keys": 1})", R"({"keys": [], "keys": []})", R"({"keys": [], "key_set": 1})"}) {
     EXPECT_THAT(fault_in(body), HasSubstr("400 the body must be")) << body;
   }
 }

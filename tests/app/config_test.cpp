@@ -75,13 +75,17 @@ TEST(Config, ReadsTheGeneralFields) {
   EXPECT_EQ(r.rebuild_at, 4h + 30min);
   EXPECT_TRUE(g.debug_headers && !r.share_filters && g.rate_limit->misses_only);
   EXPECT_TRUE(g.trusted_proxies.at(0).contains(*net::Address::parse("10.1.2.3")));
-  EXPECT_THAT((std::vector{g.threads, g.store.memory_bytes, g.store.max_entry_bytes}), ElementsAre(3, 2 << 20, 3 << 10));
-  EXPECT_THAT((std::vector{g.clients.max_head_bytes, g.clients.max_connections, g.origin.max_concurrent, g.origin.max_queued,
-                           r.lookup_connections, r.max_queued_lookups, g.narrow_lane.max_concurrent}),
-              ElementsAre(1024, 2, 3, 4, 5, 6, 7));
-  EXPECT_THAT((std::vector{r.polls_per_second, g.narrow_lane.errors_per_second, g.rate_limit->rate.burst}), ElementsAre(5, 8, 9));
-  EXPECT_THAT((std::vector{g.clients.head_timeout, g.clients.stall_timeout, g.clients.idle_timeout, g.origin.connect_timeout,
-                           g.origin.stall_timeout, g.origin.queue_timeout, r.lookup_timeout, config.drain_timeout, r.fence_timeout}),
+  EXPECT_THAT((std::vector{g.threads, g.store.memory_bytes, g.store.max_entry_bytes}),
+              ElementsAre(3, 2 << 20, 3 << 10));
+  EXPECT_THAT(
+      (std::vector{g.clients.max_head_bytes, g.clients.max_connections, g.origin.max_concurrent, g.origin.max_queued,
+                   r.lookup_connections, r.max_queued_lookups, g.narrow_lane.max_concurrent}),
+      ElementsAre(1024, 2, 3, 4, 5, 6, 7));
+  EXPECT_THAT((std::vector{r.polls_per_second, g.narrow_lane.errors_per_second, g.rate_limit->rate.burst}),
+              ElementsAre(5, 8, 9));
+  EXPECT_THAT((std::vector{g.clients.head_timeout, g.clients.stall_timeout, g.clients.idle_timeout,
+                           g.origin.connect_timeout, g.origin.stall_timeout, g.origin.queue_timeout, r.lookup_timeout,
+                           config.drain_timeout, r.fence_timeout}),
               ElementsAre(1ms, 2ms, 3ms, 4ms, 5ms, 6ms, 7ms, 8ms, 6ms));
   EXPECT_TRUE(config.log.level == log::Level::error && config.log.format == log::Format::json);
   EXPECT_EQ(config.log.access_path, "/etc/gate/a.log");
@@ -98,9 +102,11 @@ TEST(Config, ReadsARoutesFields) {
     "preload": {"query": "SELECT 1", "per_second": 6, "limit": 7})"));
   const gateway::RouteSettings& route = config.gateway.routes.at(0);
   EXPECT_EQ(route.name, "shop.example/p/{id}");
-  EXPECT_THAT((std::vector{route.cache.ttl, route.cache.null_ttl, route.cache.stale_if_error, route.settle, route.max_staleness}),
+  EXPECT_THAT((std::vector{route.cache.ttl, route.cache.null_ttl, route.cache.stale_if_error, route.settle,
+                           route.max_staleness}),
               ElementsAre(250ms, 2s, 3s, 4ms, 5ms));
-  const keyset::WatchSpec watch{{{"p", {"id"}}, {{"old", {"id"}}}, keyset::FilterKind::counting, 0.01}, {{"rates", {}}}, "live", "SELECT $1"};
+  const keyset::WatchSpec watch{
+      {{"p", {"id"}}, {{"old", {"id"}}}, keyset::FilterKind::counting, 0.01}, {{"rates", {}}}, "live", "SELECT $1"};
   EXPECT_TRUE(route.watch == watch);
   EXPECT_TRUE(route.reject_odd_keys && route.cache.override_private && route.reveal_existence && route.except);
   EXPECT_EQ(route.mode, gateway::Mode::off);
@@ -129,12 +135,14 @@ TEST(Config, ReadsRedisTopologies) {
 }
 
 TEST(Config, TakesFilesAsEditorsSaveThem) {
-  const std::string text = "\xEF\xBB\xBF// it's \"quoted\r\n" + with_route("/* a, */ \"where\": \"a // b /* c \\\" ,]\", // d\r\n") + "// end";
+  const std::string text = "\xEF\xBB\xBF// it's \"quoted\r\n" +
+                           with_route("/* a, */ \"where\": \"a // b /* c \\\" ,]\", // d\r\n") + "// end";
   EXPECT_EQ(parse(text).gateway.routes.at(0).watch.where, "a // b /* c \" ,]");
 }
 
 TEST(Config, ExpandsVariablesOnceAndAsText) {
-  EXPECT_EQ(parse(with_route(R"("where": "$1 ${SECRET} $${SECRET}")")).gateway.routes.at(0).watch.where, "$1 hunter2\"${X} ${SECRET}");
+  EXPECT_EQ(parse(with_route(R"("where": "$1 ${SECRET} $${SECRET}")")).gateway.routes.at(0).watch.where,
+            "$1 hunter2\"${X} ${SECRET}");
 }
 
 TEST(Config, NamesEachFault) {
@@ -168,8 +176,10 @@ TEST(Config, NamesEachFault) {
       {with_route(R"("source": "postgres")"), "routes[0].query: is required"},
       {with_route(R"("pattern": "[")"), "routes[0].pattern: "},
       {with_route(R"("depends_on": [{"table": "t", "column": ["a", "b"]}])"), "routes[0].depends_on[0].column: "},
-      {with_route(R"(}, {"path": "/p/{key}", "table": "q", "column": "id")"), "routes[1].path: matches the same requests as routes[0]"},
-      {with_route(R"("name": "a"}], "key_sets": [{"name": "a", "table": "q", "column": "id")"), "key_sets[0].name: is already the name of routes[0]"},
+      {with_route(R"(}, {"path": "/p/{key}", "table": "q", "column": "id")"),
+       "routes[1].path: matches the same requests as routes[0]"},
+      {with_route(R"("name": "a"}], "key_sets": [{"name": "a", "table": "q", "column": "id")"),
+       "key_sets[0].name: is already the name of routes[0]"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(fault_in(text), HasSubstr(message));
 }

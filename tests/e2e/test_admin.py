@@ -12,7 +12,9 @@ from testbed.process import ROOT, run, wait_until
 from testbed.products import ROUTE
 
 OPENAPI = json.loads((ROOT / "config/openapi.json").read_text())
-OPERATIONS = [(method.upper(), path, rules) for path, item in OPENAPI["paths"].items() for method, rules in item.items()]
+OPERATIONS = [
+    (method.upper(), path, rules) for path, item in OPENAPI["paths"].items() for method, rules in item.items()
+]
 NAMED = {"name": "products"}
 IDS = {"name": "ids", "table": "products", "column": "id"}
 
@@ -59,7 +61,13 @@ def test_without_a_token_only_local_callers_are_served(gateway):
 
 def test_an_unclear_purge_drops_nothing(gateway):
     gateway.get("/products/7")
-    for query, status in (("route=", 404), ("route=x", 404), ("key=7", 400), ("route=%", 400), ("route=a&route=b", 400)):
+    for query, status in (
+        ("route=", 404),
+        ("route=x", 404),
+        ("key=7", 400),
+        ("route=%", 400),
+        ("route=a&route=b", 400),
+    ):
         assert call(gateway, "POST", f"/purge?{query}").status == status
     assert call(gateway, "POST", "/purge?route=/products/{id}&key=seven").status == 400
     assert call(gateway, "POST", "/purge", b"route=x").status == 400
@@ -116,12 +124,18 @@ def test_no_spelling_of_a_key_is_falsely_absent(gateway):
 
 def test_a_key_set_needs_no_route_and_takes_any_text(start_gateway, database):
     owner, urls = uuid.uuid4(), ["https://a.test/é?x='\"\\", "", "tab\tand\nline", "{a,b}", "NULL"]
-    database.execute("CREATE TABLE seen (owner uuid, url text); INSERT INTO seen SELECT %s, unnest(%s)", str(owner), urls)
+    database.execute(
+        "CREATE TABLE seen (owner uuid, url text); INSERT INTO seen SELECT %s, unnest(%s)", str(owner), urls
+    )
     gateway = start_gateway(key_sets=[{"name": "seen", "table": "seen", "column": ["owner", "url"]}])
     keys = [[owner.hex.upper(), url] for url in [*urls, "other", "a\0b"]]
     assert check(gateway, keys, key_set="seen") == ["maybe"] * 5 + ["absent"] * 2
     assert check(gateway, keys, "?confirm=true", key_set="seen") == ["present"] * 5 + ["absent"] * 2
-    for body, status in (({"keys": []}, 400), ({"key_set": "x", "keys": []}, 404), ({"key_set": "seen", "keys": [1]}, 400)):
+    for body, status in (
+        ({"keys": []}, 400),
+        ({"key_set": "x", "keys": []}, 404),
+        ({"key_set": "seen", "keys": [1]}, 400),
+    ):
         assert call(gateway, "POST", "/keys/check", body).status == status
 
 

@@ -65,7 +65,9 @@ def test_init_fits_a_text_key_and_the_origins_habits(init, database, origin, sta
     database.execute("""CREATE SCHEMA "Blog"; CREATE TABLE "Blog"."Posts" (id int PRIMARY KEY, slug text UNIQUE)""")
     database.execute("""INSERT INTO "Blog"."Posts" VALUES (1, 'post-1')""")
     origin.handle("/posts/post-1", Reply(301, headers={"Location": "/posts/post-1/"}), probes=True)
-    origin.handle("/posts/post-1/", Reply(200, {}, {"Cache-Control": "max-age=0, private, must-revalidate"}), probes=True)
+    origin.handle(
+        "/posts/post-1/", Reply(200, {}, {"Cache-Control": "max-age=0, private, must-revalidate"}), probes=True
+    )
     origin.handle("/posts/search/", Reply(200, []), probes=True)
     text, config = init("Blog.Posts", "/posts/{slug}")
     [route] = config["routes"]

@@ -103,7 +103,9 @@ def test_once_ready_it_outlives_its_table(gateway, database):
 
 
 def test_a_reload_applies_routes_and_the_token(gateway):
-    gateway.write_config(routes=[ROUTE, {**ROUTE, "path": "/items/{id}"}], admin={**gateway.config["admin"], "token": "new"})
+    gateway.write_config(
+        routes=[ROUTE, {**ROUTE, "path": "/items/{id}"}], admin={**gateway.config["admin"], "token": "new"}
+    )
     gateway.send_signal(signal.SIGHUP)
     wait_until(lambda: gateway.admin("GET", "/status", headers={"Authorization": None}).status == 401)
     assert [route["name"] for route in gateway.status()["routes"]] == ["/products/{id}", "/items/{id}"]

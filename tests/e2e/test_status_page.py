@@ -32,7 +32,9 @@ class Page:
         return self.browser.find_element(By.CSS_SELECTOR, selector)
 
     def wait_for(self, selector, text):
-        script = "const node = document.querySelector(arguments[0]); return node?.checkVisibility() ? node.innerText : ''"
+        script = (
+            "const node = document.querySelector(arguments[0]); return node?.checkVisibility() ? node.innerText : ''"
+        )
         wait_until(lambda: text in self.browser.execute_script(script, selector), f"{text!r} in {selector}")
 
 
