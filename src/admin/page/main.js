@@ -64,7 +64,7 @@ function drawBypasses(scope) {
   for (const route of status.routes.filter(({ name }) => !scope || name === scope)) {
     const headers = Object.entries(route.bypassing_headers).map(([name, times]) => [`${name} header`, times]);
     const reasons = Object.entries(route.bypasses)
-      .filter(([name]) => !(name in route.bypassing_headers))
+      .filter(([name]) => name !== "header" && !(name in route.bypassing_headers)) // listed by name instead
       .map(([name, times]) => [name.replaceAll("_", " "), times]);
     for (const [name, times] of [...reasons, ...headers]) if (times) totals.set(name, (totals.get(name) ?? 0) + times);
   }
