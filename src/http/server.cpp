@@ -20,7 +20,7 @@ void Server::serve(const net::Accepted& accepted, const net::Tls& tls) {
   // This many connections past the limit are told why they are refused. Any more are just closed.
   constexpr std::size_t kRefusedPolitely = 256;
   const std::size_t open = open_connections_;
-  if (!stream || open >= limits_.max_connections + kRefusedPolitely) return;
+  if (open >= limits_.max_connections + kRefusedPolitely) return;
   ++open_connections_;
   Peer peer{accepted.peer, accepted.peer.to_string(), tls != nullptr};
   Connection* connection = *connections_.insert(new Connection(*this, std::move(stream), std::move(peer))).first;

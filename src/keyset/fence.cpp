@@ -33,6 +33,7 @@ struct Fence::Impl {
   }
 
   std::shared_ptr<PollBoard> board;
+  net::Loop* loop = nullptr;
   PollBoard::Port port;
   std::optional<net::Timer> timer;  // gone with the fence
   std::vector<Ticket> waiting;      // oldest first
@@ -42,6 +43,7 @@ struct Fence::Impl {
 
 Fence::Fence(Registry& registry, net::Loop& loop) : impl_(std::make_shared<Impl>()) {
   impl_->board = registry.poll_board();
+  impl_->loop = &loop;
   const std::weak_ptr<Impl> weak = impl_;
   impl_->timer.emplace(loop, [weak] { weak.lock()->release(steady_now()); });
   impl_->port.wake = [weak, &loop] {
@@ -82,7 +84,10 @@ void Fence::wait(Waiter& waiter, Instant now) {
   fence.waiting.push_back({&waiter, poll, deadline});
   if (fence.port.awaits.load(std::memory_order_relaxed) == poll) return;
   fence.port.awaits = poll;
-  board.request();
+  // Not at once: the requests that were read together with this one can then share the poll.
+  fence.loop->post([weak = std::weak_ptr(impl_), poll] {
+    if (const auto impl = weak.lock(); impl && impl->board->next() == poll) impl->board->request();
+  });
 }
 
 }  // namespace bloomgate::keyset

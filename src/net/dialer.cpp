@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "net/asio.hpp"
+#include "net/tls_channel.hpp"
 
 namespace bloomgate::net {
 namespace {
@@ -18,7 +19,7 @@ struct Attempt {
   std::optional<Timer> timer;
   Instant deadline;
   std::vector<Tcp::endpoint> untried;
-  std::function<void()> abandon_handshake;
+  std::unique_ptr<Stream> securing;  // during the TLS handshake
   std::string failure = "no address";
 };
 using AttemptPtr = std::shared_ptr<Attempt>;
@@ -101,21 +102,29 @@ struct Dialer::Impl : std::enable_shared_from_this<Impl> {
 
   void on_connected(const AttemptPtr& attempt, const Tcp::endpoint& address) {
     prefer(addresses, address);
-    if (!tls) return finish(attempt, make_plain_stream(std::move(attempt->socket)), {});
+    Readiness& readiness = loop.impl().readiness;
+    if (!tls) {
+      auto channel = std::make_shared<Channel>(readiness, attempt->socket.release());
+      channel->watch();
+      return finish(attempt, std::make_unique<Stream>(std::move(channel)), {});
+    }
     attempt->untried.clear();
     attempt->timer->expire_at(attempt->deadline);
-    attempt->abandon_handshake =
-        start_tls_client(std::move(attempt->socket), tls, endpoint.host,
-                         [self = shared_from_this(), attempt](std::unique_ptr<Stream> stream, const std::string& why) {
-                           self->finish(attempt, std::move(stream), why);
-                         });
+    const auto channel = std::make_shared<TlsChannel>(readiness, attempt->socket.release(), tls);
+    channel->watch();
+    attempt->securing = std::make_unique<Stream>(channel);
+    // The attempt owns the stream, and a destroyed stream calls nobody back.
+    channel->shake_hands_with(endpoint.host, [this, weak = std::weak_ptr(attempt)](const std::string& failure) {
+      const AttemptPtr shaken = weak.lock();
+      shared_from_this()->finish(shaken, failure.empty() ? std::move(shaken->securing) : nullptr,
+                                 failure.empty() ? "" : "TLS: " + failure);
+    });
   }
 
   void on_timeout(const AttemptPtr& attempt) {
     ErrorCode ignored;
     attempt->socket.close(ignored);
     if (!attempt->untried.empty()) return;
-    if (attempt->abandon_handshake) attempt->abandon_handshake();
     finish(attempt, nullptr, "timed out");
   }
 
@@ -123,6 +132,7 @@ struct Dialer::Impl : std::enable_shared_from_this<Impl> {
     const Callback done = std::exchange(attempt->done, nullptr);
     if (!done) return;
     attempt->timer.reset();
+    attempt->securing.reset();
     attempts.erase(attempt);
     done(std::move(stream), failure);
   }
@@ -137,7 +147,7 @@ Dialer::~Dialer() {
     attempt->timer.reset();
     ErrorCode ignored;
     attempt->socket.close(ignored);
-    if (attempt->abandon_handshake) attempt->abandon_handshake();
+    attempt->securing.reset();
   }
 }
 

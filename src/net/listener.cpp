@@ -3,10 +3,12 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "net/asio.hpp"
+#include "net/tls_channel.hpp"
 
 namespace bloomgate::net {
 namespace {
 
+constexpr int kAcceptedAtOnce = 64;
 constexpr Duration kRetryAfter = 50ms;
 constexpr Duration kComplainEvery = 10s;
 
@@ -21,19 +23,32 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
   asio::basic_socket_acceptor<Tcp, Executor> acceptor;
   std::function<void(Accepted)> on_accept;
   Timer retry;
-  Tcp::endpoint peer;
   Instant complain_after;
 
   Impl(Loop& loop, std::function<void(Accepted)> callback)
       : acceptor(executor_of(loop)), on_accept(std::move(callback)), retry(loop, [this] { accept(); }) {}
 
+  // Asio's accept would register each socket with this loop, only for it to be handed to another.
   void accept() {
-    acceptor.async_accept(peer, [self = shared_from_this()](const ErrorCode& error, Socket socket) {
-      if (!self->acceptor.is_open()) return;
-      if (error) return self->back_off(error);
-      self->on_accept({socket.release(), to_address(self->peer.address())});
-      self->accept();
+    acceptor.async_wait(Socket::wait_read, [self = shared_from_this()](const ErrorCode& error) {
+      if (!error && self->acceptor.is_open()) self->accept_waiting();
     });
+  }
+
+  void accept_waiting() {
+    for (int i = 0; i < kAcceptedAtOnce; ++i) {
+      Tcp::endpoint peer;
+      auto size = static_cast<socklen_t>(peer.capacity());
+      const int descriptor = accept4(acceptor.native_handle(), peer.data(), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+      if (descriptor >= 0) {
+        on_accept({descriptor, to_address(peer.address())});
+      } else if (errno == EAGAIN) {
+        break;
+      } else if (errno != ECONNABORTED) {
+        return back_off({errno, boost::system::system_category()});
+      }
+    }
+    accept();
   }
 
   void back_off(const ErrorCode& error) {
@@ -60,6 +75,7 @@ Listener::Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Acce
     // Accepted sockets inherit both.
     acceptor.set_option(Tcp::no_delay(true));
     acceptor.set_option(Socket::keep_alive(true));
+    acceptor.non_blocking(true);
     acceptor.bind(address);
     acceptor.listen();
   } catch (const boost::system::system_error& failure) {
@@ -79,15 +95,11 @@ std::uint16_t Listener::port() const {
 }
 
 std::unique_ptr<Stream> adopt(Loop& loop, const Accepted& accepted, const Tls& tls) {
-  Socket socket(executor_of(loop));
-  ErrorCode error;
-  socket.assign(accepted.peer.is_v4() ? Tcp::v4() : Tcp::v6(), accepted.descriptor, error);
-  if (error) {
-    ::close(accepted.descriptor);
-    return nullptr;
-  }
-  socket.non_blocking(true, error);
-  return tls ? make_tls_server_stream(std::move(socket), tls) : make_plain_stream(std::move(socket));
+  Readiness& readiness = loop.impl().readiness;
+  auto channel = tls ? std::make_shared<TlsChannel>(readiness, accepted.descriptor, tls)
+                     : std::make_shared<Channel>(readiness, accepted.descriptor);
+  channel->watch();
+  return std::make_unique<Stream>(std::move(channel));
 }
 
 }  // namespace bloomgate::net

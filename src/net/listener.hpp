@@ -32,7 +32,7 @@ class Listener {
   std::shared_ptr<Impl> impl_;
 };
 
-// Takes over the descriptor. With TLS, the handshake is part of the first read. Null if the loop cannot take it.
+// Takes over the descriptor. With TLS, the handshake is part of the first read.
 std::unique_ptr<Stream> adopt(Loop& loop, const Accepted& accepted, const Tls& tls);
 
 }  // namespace bloomgate::net

@@ -1,6 +1,7 @@
 #include "net/loop.hpp"
 
-#include <boost/asio/executor_work_guard.hpp>
+#include <fcntl.h>
+
 #include <boost/asio/post.hpp>
 
 #include "net/asio.hpp"
@@ -18,12 +19,27 @@ void await_signal(asio::signal_set& signals, std::function<void(int)> handler) {
 
 }  // namespace
 
+Loop::Impl::Impl()
+    : readiness([this] { asio::post(context, [this] { readiness.run_scheduled(); }); }),
+      events(context.get_executor(), fcntl(readiness.descriptor(), F_DUPFD_CLOEXEC, 0)) {
+  await_events();
+}
+
+// This wait is always pending, which also keeps run() from returning.
+void Loop::Impl::await_events() {
+  events.async_wait(asio::posix::descriptor_base::wait_read, [this](const ErrorCode& error) {
+    if (error) return;
+    readiness.collect_events();
+    readiness.run_scheduled();
+    await_events();
+  });
+}
+
 Loop::Loop() : impl_(std::make_unique<Impl>()) {}
 
 Loop::~Loop() = default;
 
 void Loop::run() {
-  const auto keep_running = asio::make_work_guard(impl_->context);
   impl_->context.run();
 }
 

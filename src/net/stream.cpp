@@ -1,8 +1,13 @@
 #include "net/stream.hpp"
 
-#include <cstring>
+#include <sys/socket.h>
 
-#include "net/stream_impl.hpp"
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "net/channel.hpp"
 
 namespace bloomgate::net {
 namespace {
@@ -11,168 +16,162 @@ constexpr std::size_t kSmallInput = 4 * 1024;
 constexpr std::size_t kMediumInput = 16 * 1024;
 constexpr std::size_t kLargeInput = 64 * 1024;
 
-class PlainStream final : public Stream::Impl {
- public:
-  explicit PlainStream(Socket socket) : socket_(std::move(socket)) {}
-
- private:
-  Socket& socket() override { return socket_; }
-
-  void start_receive(std::span<char> space) override {
-    socket_.async_read_some(
-        asio::buffer(space.data(), space.size()),
-        [self = shared_from_this()](const ErrorCode& error, std::size_t size) { self->on_received(error, size); });
-  }
-
-  void start_send(std::string_view bytes) override {
-    socket_.async_write_some(
-        asio::buffer(bytes),
-        [self = shared_from_this()](const ErrorCode& error, std::size_t size) { self->on_sent(error, size); });
-  }
-
-  std::size_t send_at_once(std::string_view head, std::string_view body) override {
-    ErrorCode ignored;
-    if (body.empty()) return socket_.write_some(asio::buffer(head), ignored);
-    return socket_.write_some(std::array{asio::buffer(head), asio::buffer(body)}, ignored);
-  }
-
-  void send_end() override {
-    ErrorCode ignored;
-    socket_.shutdown(Socket::shutdown_send, ignored);
-  }
-
-  Socket socket_;
-};
+iovec vector_of(std::string_view bytes) {
+  return {const_cast<char*>(bytes.data()), bytes.size()};
+}
 
 }  // namespace
 
-std::unique_ptr<Stream> make_plain_stream(Socket socket) {
-  return std::make_unique<Stream>(std::make_shared<PlainStream>(std::move(socket)));
+Channel::Transfer Channel::receive_raw(std::span<char> space) {
+  if (!is_readable_) return {};
+  const ssize_t size = recv(descriptor(), space.data(), space.size(), 0);
+  if (size == 0) return {0, Transfer::End::clean};
+  if (size < 0 && errno != EAGAIN) return {0, Transfer::End::broken};
+  // A short read has emptied the socket, though the end of the stream may still be waiting behind it.
+  is_readable_ = size > 0 && (static_cast<std::size_t>(size) == space.size() || has_hung_up_);
+  return {static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
 }
 
-void Stream::Impl::resize_input(std::size_t size) {
-  auto resized = std::make_unique_for_overwrite<char[]>(size);
-  if (end > begin) std::memcpy(resized.get(), &input[begin], end - begin);
-  input = std::move(resized);
-  capacity = size;
-  end -= std::exchange(begin, 0);
+Channel::Transfer Channel::send_raw(std::string_view head, std::string_view body) {
+  if (!is_writable_) return {};
+  std::array parts{vector_of(head), vector_of(body)};
+  const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  const ssize_t size = body.empty() ? ::send(descriptor(), head.data(), head.size(), MSG_NOSIGNAL)
+                                    : sendmsg(descriptor(), &message, MSG_NOSIGNAL);
+  if (size >= 0) return {static_cast<std::size_t>(size)};
+  if (errno != EAGAIN) return {0, Transfer::End::broken};
+  is_writable_ = false;
+  return {};
 }
 
-void Stream::Impl::make_room() {
-  if (begin == end) begin = end = 0;
-  if (capacity == 0) {
-    resize_input(kSmallInput);
-  } else if ((filled_input && capacity < kLargeInput) || end - begin == capacity) {
-    resize_input(capacity * 4);
-  } else if (begin > 0) {
-    std::memmove(input.get(), &input[begin], end - begin);
-    end -= std::exchange(begin, 0);
+void Channel::send_end() {
+  shutdown(descriptor(), SHUT_WR);
+}
+
+// Either step may end in a handler that destroys the stream.
+void Channel::on_ready() {
+  if (handler_ != nullptr && !output_.empty()) send_queued();
+  if (handler_ != nullptr && wants_input_) take_input();
+}
+
+void Channel::take_input() {
+  const Transfer received = receive({&input_[end_], capacity_ - end_});
+  if (received.size == 0 && received.end == Transfer::End::none) return;
+  wants_input_ = false;
+  end_ += received.size;
+  filled_input_ = end_ == capacity_;
+  received.size > 0 ? handler_->on_input() : handler_->on_input_end(received.end == Transfer::End::clean);
+}
+
+void Channel::send_queued() {
+  while (!output_.empty()) {
+    Chunk& chunk = output_.front();
+    const Transfer sent = send(chunk.rest(), {});
+    if (sent.end != Transfer::End::none) {
+      write_failed_ = true;
+      output_.clear();
+      unsent_ = 0;
+      return handler_->on_write_failed();
+    }
+    if (sent.size == 0) return;
+    unsent_ -= sent.size;
+    chunk.sent += sent.size;
+    if (chunk.rest().empty()) output_.pop_front();
   }
+  if (output_ended_) send_end();
+  handler_->on_drained();
 }
 
-void Stream::Impl::on_received(const ErrorCode& error, std::size_t size) {
-  receiving = false;
-  end += size;
-  filled_input = end == capacity;
-  if (handler == nullptr) return;
-  if (error) {
-    handler->on_input_end(error == asio::error::eof);
-  } else {
-    handler->on_input();
-  }
-}
-
-void Stream::Impl::enqueue(std::string_view bytes, std::shared_ptr<const void> owner) {
+void Channel::enqueue(std::string_view bytes, std::shared_ptr<const void> owner) {
   if (bytes.empty()) return;
-  unsent += bytes.size();
+  unsent_ += bytes.size();
   if (owner) {
-    output.push_back({.owner = std::move(owner), .borrowed = bytes});
+    output_.push_back({.owner = std::move(owner), .borrowed = bytes});
     return;
   }
-  const bool last_is_busy = sending && output.size() == 1;
-  if (output.empty() || output.back().owner || last_is_busy) output.emplace_back();
-  output.back().copy.append(bytes);
+  // A chunk that is partly sent must not grow, or what has been sent of it would never be freed.
+  if (output_.empty() || output_.back().owner || output_.back().sent > 0) output_.emplace_back();
+  output_.back().copy.append(bytes);
 }
 
-void Stream::Impl::send_next() {
-  sending = true;
-  start_send(output.front().rest());
+void Channel::resize_input(std::size_t size) {
+  auto resized = std::make_unique_for_overwrite<char[]>(size);
+  if (end_ > begin_) std::memcpy(resized.get(), &input_[begin_], end_ - begin_);
+  input_ = std::move(resized);
+  capacity_ = size;
+  end_ -= std::exchange(begin_, 0);
 }
 
-void Stream::Impl::on_sent(const ErrorCode& error, std::size_t size) {
-  sending = false;
-  if (handler == nullptr) return;
-  if (error) {
-    write_failed = true;
-    output.clear();
-    unsent = 0;
-    return handler->on_write_failed();
+void Channel::make_room() {
+  if (begin_ == end_) begin_ = end_ = 0;
+  if (capacity_ == 0) {
+    resize_input(kSmallInput);
+  } else if ((filled_input_ && capacity_ < kLargeInput) || end_ - begin_ == capacity_) {
+    resize_input(capacity_ * 4);
+  } else if (begin_ > 0) {
+    std::memmove(input_.get(), &input_[begin_], end_ - begin_);
+    end_ -= std::exchange(begin_, 0);
   }
-  unsent -= size;
-  output.front().sent += size;
-  if (output.front().rest().empty()) output.pop_front();
-  if (!output.empty()) return send_next();
-  if (output_ended) send_end();
-  handler->on_drained();
 }
 
-Stream::Stream(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Stream::Stream(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
 
 Stream::~Stream() {
-  impl_->handler = nullptr;
-  ErrorCode ignored;
-  impl_->socket().close(ignored);
+  channel_->handler_ = nullptr;
+  channel_->close();
 }
 
 void Stream::set_handler(Handler& handler) {
-  impl_->handler = &handler;
+  channel_->handler_ = &handler;
 }
 
 void Stream::read() {
-  Impl& stream = *impl_;
-  if (std::exchange(stream.receiving, true)) return;
-  stream.make_room();
-  stream.start_receive({&stream.input[stream.end], stream.capacity - stream.end});
+  Channel& channel = *channel_;
+  if (std::exchange(channel.wants_input_, true)) return;
+  channel.make_room();
+  if (channel.may_have_input()) channel.schedule();
 }
 
 std::string_view Stream::input() const {
-  return {impl_->input.get() + impl_->begin, impl_->end - impl_->begin};
+  return {channel_->input_.get() + channel_->begin_, channel_->end_ - channel_->begin_};
 }
 
 void Stream::consume(std::size_t size) {
-  impl_->begin += size;
+  channel_->begin_ += size;
 }
 
 void Stream::shrink_input() {
-  Impl& stream = *impl_;
-  if (stream.capacity <= kMediumInput || stream.receiving || stream.begin != stream.end) return;
-  stream.resize_input(kSmallInput);
-  stream.filled_input = false;
+  Channel& channel = *channel_;
+  if (channel.capacity_ <= kMediumInput || channel.begin_ != channel.end_) return;
+  channel.resize_input(kSmallInput);
+  channel.filled_input_ = false;
 }
 
 void Stream::write(std::string_view head, std::string_view body, std::shared_ptr<const void> owner) {
-  Impl& stream = *impl_;
+  Channel& channel = *channel_;
   const std::size_t size = head.size() + body.size();
-  if (size == 0 || stream.write_failed || stream.output_ended) return;
-  const std::size_t sent = stream.sending ? 0 : stream.send_at_once(head, body);
+  if (size == 0 || channel.write_failed_ || channel.output_ended_) return;
+  // After an error the bytes are queued too, so that it shows again, from the loop.
+  const bool was_idle = channel.output_.empty();
+  const std::size_t sent = was_idle ? channel.send(head, body).size : 0;
   if (sent == size) return;
   const std::size_t sent_of_head = std::min(sent, head.size());
-  stream.enqueue(head.substr(sent_of_head), nullptr);
-  stream.enqueue(body.substr(sent - sent_of_head), std::move(owner));
-  if (!stream.sending) stream.send_next();
+  channel.enqueue(head.substr(sent_of_head), nullptr);
+  channel.enqueue(body.substr(sent - sent_of_head), std::move(owner));
+  if (was_idle) channel.schedule();
 }
 
 std::size_t Stream::unsent() const {
-  return impl_->unsent;
+  return channel_->unsent_;
 }
 
 void Stream::end_output() {
-  if (!std::exchange(impl_->output_ended, true) && !impl_->sending) impl_->send_end();
+  if (!std::exchange(channel_->output_ended_, true) && channel_->output_.empty()) channel_->send_end();
 }
 
 void Stream::reset_on_close() {
-  ErrorCode ignored;
-  impl_->socket().set_option(Socket::linger(true, 0), ignored);
+  const linger at_once{1, 0};
+  setsockopt(channel_->descriptor(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
 }  // namespace bloomgate::net

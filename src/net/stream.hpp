@@ -5,6 +5,8 @@
 
 namespace bloomgate::net {
 
+class Channel;
+
 // A buffered TCP or TLS connection. Destroying it closes it, and no event follows; a handler may do so.
 // Events come from the loop, never from inside a call to the stream.
 class Stream {
@@ -24,8 +26,7 @@ class Stream {
     ~Handler() = default;
   };
 
-  struct Impl;
-  explicit Stream(std::shared_ptr<Impl> impl);
+  explicit Stream(std::shared_ptr<Channel> channel);
   ~Stream();
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -51,7 +52,7 @@ class Stream {
   void reset_on_close();
 
  private:
-  std::shared_ptr<Impl> impl_;
+  std::shared_ptr<Channel> channel_;
 };
 
 }  // namespace bloomgate::net

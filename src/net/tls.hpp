@@ -3,10 +3,11 @@
 #include <memory>
 #include <string>
 
+struct ssl_ctx_st;
+
 namespace bloomgate::net {
 
-struct TlsContext;
-using Tls = std::shared_ptr<TlsContext>;  // null: plain TCP
+using Tls = std::shared_ptr<ssl_ctx_st>;  // null: plain TCP
 
 struct TlsIdentity {
   std::string certificate_file;  // PEM, with its chain

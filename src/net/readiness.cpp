@@ -1,0 +1,67 @@
+#include "net/readiness.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <system_error>
+#include <utility>
+
+namespace bloomgate::net {
+
+Readiness::Readiness(std::function<void()> ask_for_turn)
+    : epoll_(epoll_create1(EPOLL_CLOEXEC)), ask_for_turn_(std::move(ask_for_turn)) {
+  if (epoll_ < 0) throw std::system_error(errno, std::generic_category(), "epoll_create1");
+}
+
+Readiness::~Readiness() {
+  scheduled_.clear();
+  ::close(epoll_);
+}
+
+void Readiness::collect_events() {
+  std::array<epoll_event, 256> events;
+  const int count = epoll_wait(epoll_, events.data(), events.size(), 0);
+  has_turn_coming_ = true;
+  for (int i = 0; i < count; ++i) {
+    Watcher& watcher = *static_cast<Watcher*>(events[i].data.ptr);
+    const std::uint32_t happened = events[i].events;
+    watcher.has_hung_up_ |= (happened & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    watcher.is_readable_ |= (happened & EPOLLIN) != 0 || watcher.has_hung_up_;
+    watcher.is_writable_ |= (happened & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
+    watcher.schedule();
+  }
+}
+
+// What is scheduled meanwhile waits for another turn, so that one busy connection cannot starve the loop.
+void Readiness::run_scheduled() {
+  has_turn_coming_ = false;
+  running_.swap(scheduled_);
+  for (const auto& watcher : running_) {
+    watcher->is_scheduled_ = false;
+    if (watcher->descriptor_ >= 0) watcher->on_ready();
+  }
+  running_.clear();
+}
+
+void Readiness::Watcher::watch() {
+  epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = this}};
+  if (epoll_ctl(readiness_.epoll_, EPOLL_CTL_ADD, descriptor_, &event) == 0) return;
+  shutdown(descriptor_, SHUT_RDWR);
+  is_readable_ = has_hung_up_ = true;
+}
+
+void Readiness::Watcher::close() {
+  if (descriptor_ < 0) return;
+  epoll_ctl(readiness_.epoll_, EPOLL_CTL_DEL, descriptor_, nullptr);
+  ::close(std::exchange(descriptor_, -1));
+}
+
+void Readiness::Watcher::schedule() {
+  if (std::exchange(is_scheduled_, true)) return;
+  readiness_.scheduled_.push_back(shared_from_this());
+  if (!std::exchange(readiness_.has_turn_coming_, true)) readiness_.ask_for_turn_();
+}
+
+}  // namespace bloomgate::net
