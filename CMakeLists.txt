@@ -17,6 +17,7 @@ endforeach()
 
 include(cmake/Install.cmake)
 add_subdirectory(bench/filter EXCLUDE_FROM_ALL)
+add_subdirectory(bench/floor)
 
 if(BLOOMGATE_TESTS)
   enable_testing()

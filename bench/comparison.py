@@ -10,7 +10,7 @@ from bench import traffic
 from bench.lab import Lab
 from bench.load import TARGETS_PER_SECOND, Judge, Load, put_load, worst
 from bench.results import ANSWERS, CPU, PROXY, Row, Table
-from bench.shop import Bloomgate, Proxy, Shop
+from bench.shop import FLOOR, Bloomgate, Proxy, Shop
 from testbed import Process, scratch_directory
 from testbed.postgres import postgres_program
 
@@ -46,7 +46,8 @@ class Tally:
 
 def tabulate(title: str, tallies: list[Tally]) -> Table:
     """Medians. Both ratios are to the best peer by that measure, and above 1 where bloomgate is ahead."""
-    peers = [tally for tally in tallies if not isinstance(tally.proxy, Bloomgate)]
+    peers = [tally for tally in tallies if not isinstance(tally.proxy, Bloomgate) and tally.proxy.name != FLOOR]
+    floor = next((tally for tally in tallies if tally.proxy.name == FLOOR), None)
     table = Table(title)
     for tally in tallies:
         row: Row = {PROXY: tally.proxy.name, CPU: tally.cpu_us, "req/s": tally.rate}
@@ -55,6 +56,8 @@ def tabulate(title: str, tallies: list[Tally]) -> Table:
             if peers:
                 row["CPU ratio"] = min(peer.cpu_us for peer in peers) / tally.cpu_us
                 row["rate ratio"] = tally.rate / max(peer.rate for peer in peers)
+            if floor:
+                row["to floor"] = tally.cpu_us / floor.cpu_us
             row["PostgreSQL % of a core"] = 100 * median(tally.postgres_cpu_seconds) / tally.loads[0].seconds
             outcomes = tally.proxy.gateway.outcomes(-1)
             shares = [(name, count / outcomes.total()) for name, count in outcomes.most_common()]
@@ -75,7 +78,8 @@ def compare(
     for name, kind in kinds.items():
         tallies = [Tally(proxy) for proxy in proxies]
         for tally in tallies:
-            tally.verdicts.append(judge.sample(tally.proxy, traffic.hot_set(shop)))
+            if tally.proxy.name != FLOOR:
+                tally.verdicts.append(judge.sample(tally.proxy, traffic.hot_set(shop)))
             put_load(tally.proxy, kind(shop, TARGETS_PER_SECOND), 1, 16, headers=headers)  # to warm up
             if isinstance(tally.proxy, Bloomgate):
                 tally.proxy.gateway.reset_counters()
@@ -94,8 +98,9 @@ def contenders(shop: Shop, without: Sequence[str] = (), **settings: Any) -> list
 def headline(lab: Lab) -> Iterator[Table]:
     """Absent IDs, hot IDs, a mix, and pass-through."""
     with Shop(lab) as shop:
-        kinds = {**ABSENT, **HOT, "90 % absent": traffic.mixed, "pass-through": traffic.passing}
-        yield from compare(shop, contenders(shop), kinds)
+        proxies = contenders(shop)
+        yield from compare(shop, [*proxies, shop.peer(FLOOR)], ABSENT)
+        yield from compare(shop, proxies, {**HOT, "90 % absent": traffic.mixed, "pass-through": traffic.passing})
 
 
 def redis_hits(lab: Lab) -> Iterator[Table]:

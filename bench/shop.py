@@ -12,10 +12,12 @@ from typing import Any
 
 from bench.lab import Lab
 from testbed import Gateway, Process, free_port
+from testbed.gateway import binary
 from testbed.process import LOOPBACK, Resource, is_listening, program
 from testbed.products import ROUTE
 
 CONFIGS = Path(__file__).parent / "peers"
+FLOOR = "floor"  # answers 404 to anything, so it is a yardstick and no peer
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ class Shop(Resource):
             "varnish": f"varnishd -F -j none -T none -n {home}/state -a {LOOPBACK}:{port} -f {home}/varnish.vcl"
             " -s malloc,256m -p thread_pools=1 -p thread_pool_min=300",
             "haproxy": "haproxy -db -f haproxy.cfg",
+            FLOOR: f"{binary().parent}/bench/floor/bench_floor {port}",
         }.get(name, f"nginx -e stderr -p {home} -c {home}/{name}.conf").split()
         process = self.enter_context(Process([*prefix, program(words[0]), *words[1:]], home / "log"))
         process.wait_until(lambda: is_listening(port), "listening", timeout=600)

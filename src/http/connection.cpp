@@ -11,6 +11,7 @@ namespace {
 constexpr std::size_t kCopiedBodyBytes = 8 * 1024;
 // Closing with input unread resets the connection, which can destroy the answer on its way (RFC 9112 section 9.6).
 constexpr Duration kLinger = 2s;
+constexpr Duration kLongestLinger = 30s;  // while the client keeps sending
 // While draining, a request that is already on its way is answered rather than cut off.
 constexpr Duration kDrainingIdleTimeout = 1s;
 
@@ -173,6 +174,9 @@ bool Connection::feed_observer() {
 }
 
 bool Connection::linger() {
+  if (!stream_->input().empty() && stream_->unsent() == 0) {
+    timer_.expire_at(std::min(steady_now() + kLinger, idle_since_ + kLongestLinger));
+  }
   stream_->consume(stream_->input().size());
   if (!input_ended_) {
     stream_->read();
@@ -204,7 +208,8 @@ void Connection::set_label(void* context, int outcome) {
 
 void Connection::append_head(std::string& out, int status, HeadParts head, std::optional<std::uint64_t> length) {
   status_ = status;
-  keep_alive_ = request_.keep_alive && parser_.is_done() && !server_.draining_;
+  const bool goes_on_reading = observer_ != nullptr && status < 300;
+  keep_alive_ = request_.keep_alive && (goes_on_reading || parser_.is_done()) && !server_.draining_;
   for (const std::string_view part : head) out += part;
   const bool has_body = status_has_body(status);
   if (!has_body || request_.is_head()) {
@@ -289,8 +294,14 @@ bool Connection::is_congested() const {
   return !stream_ || stream_->unsent() >= kCongestedBytes;
 }
 
+void Connection::end_body(std::string_view trailers) {
+  if (framing_ != Framing::chunked) return;
+  append_last_chunk(held_, trailers);
+  framing_ = Framing::sized;
+}
+
 void Connection::end(std::string_view trailers) {
-  if (framing_ == Framing::chunked) append_last_chunk(held_, trailers);
+  end_body(trailers);
   if (stream_) stream_->write(held_);
   // The buffer goes back for the next streamed answer, so that an idle connection holds none.
   held_.clear();
@@ -330,7 +341,7 @@ void Connection::finish_exchange() {
     return timer_.cancel();
   }
   if (!stream_) return close();
-  state_ = keep_alive_ ? State::awaiting_request : State::closing;
+  state_ = keep_alive_ && parser_.is_done() ? State::awaiting_request : State::closing;
   if (state_ == State::closing) {
     stream_->end_output();
     stream_->unsent() > 0 ? watch_for_stall() : timer_.expire_after(kLinger);

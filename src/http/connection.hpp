@@ -32,6 +32,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   void write(std::string_view part) override;
   void flush() override;
   bool is_congested() const override;
+  void end_body(std::string_view trailers) override;
   void end(std::string_view trailers) override;
   void abort() override;
   void tunnel(std::string_view head, std::unique_ptr<net::Stream> origin) override;

@@ -35,7 +35,10 @@ std::optional<WallTime> parse_date(std::string_view text) {
     if (length_after_day != form.length_after_day) continue;
     std::tm parts{};
     if (strptime(terminated.c_str(), form.format, &parts) != terminated.c_str() + terminated.size()) continue;
-    return system_clock::from_time_t(std::clamp<std::time_t>(timegm(&parts), 0, kLatest));
+    const int day = parts.tm_mday;
+    const std::time_t seconds = timegm(&parts);
+    if (parts.tm_mday != day) break;  // such as 31 February
+    return system_clock::from_time_t(std::clamp<std::time_t>(seconds, 0, kLatest));
   }
   return std::nullopt;
 }

@@ -68,6 +68,8 @@ class Exchange {
   // What begin() and write() were given may be held back until this or end(), to be sent in one piece.
   virtual void flush() = 0;
   virtual bool is_congested() const = 0;
+  // Completes the answer, while the request's body goes on being read until end().
+  virtual void end_body(std::string_view trailers) = 0;
   virtual void end(std::string_view trailers = {}) = 0;
 
   // Drops the connection in a way that the client cannot mistake for a whole answer.

@@ -23,6 +23,12 @@ void Fetch::on_body(std::string_view part) {
   if (result_.body.size() > limit_) stop_early();
 }
 
+void Fetch::on_waiting() {
+  constexpr Duration kPatience = 1s;
+  if (patience_ || result_.response.status == 0 || result_.response.content_length) return;
+  patience_.emplace(call_->loop(), [this] { stop_early(); }).expire_after(kPatience);
+}
+
 void Fetch::on_end(std::string_view /*trailers*/) {
   finish();
 }
@@ -39,6 +45,7 @@ void Fetch::stop_early() {
 }
 
 void Fetch::finish() {
+  patience_.reset();
   std::exchange(done_, nullptr)(std::move(result_));
 }
 

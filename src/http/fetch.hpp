@@ -19,7 +19,8 @@ struct Fetched {
 // Reads an origin's answer into memory. Destroying it, which `done` may do, abandons the request.
 class Fetch final : OriginCall::Handler {
  public:
-  // It stops early when the body passes `limit`, or when `wants_body` says no.
+  // It stops early when the body passes `limit`, when `wants_body` says no, or when a body of unknown length takes so
+  // long that it is evidently a stream.
   Fetch(OriginPool& pool, std::size_t limit, std::function<void(Fetched)> done,
         std::function<bool(const Response&)> wants_body = {});
 
@@ -30,6 +31,7 @@ class Fetch final : OriginCall::Handler {
  private:
   void on_head(const Response& response) override;
   void on_body(std::string_view part) override;
+  void on_waiting() override;
   void on_end(std::string_view trailers) override;
   void on_failure(OriginFailure failure) override;
   void stop_early();
@@ -40,6 +42,7 @@ class Fetch final : OriginCall::Handler {
   std::function<void(Fetched)> done_;
   std::function<bool(const Response&)> wants_body_;
   Fetched result_;
+  std::optional<net::Timer> patience_;
 };
 
 }  // namespace bloomgate::http

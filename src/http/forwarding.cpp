@@ -55,7 +55,7 @@ std::string head_for_origin(const Request& request, std::string_view method, con
 }
 
 void append_head_for_client(std::string& head, const Response& response) {
-  append_status_line(head, response.status, response.reason.empty() ? " " : response.reason);
+  append_status_line(head, response.status, response.reason);
   const HopByHop hop_by_hop(response.fields);
   for (const auto& [name, value] : response.fields) {
     if (!iequals(name, "Content-Length") && !hop_by_hop.contains(name)) append_field(head, name, value);

@@ -88,7 +88,7 @@ constexpr bool status_has_body(int status) {
 }
 
 // "HTTP/1.1 404 Not Found\r\n", with the standard reason unless one is given.
-void append_status_line(std::string& head, int status, std::string_view reason = {});
+void append_status_line(std::string& head, int status, std::optional<std::string_view> reason = std::nullopt);
 
 inline void append_field(std::string& head, std::string_view name, std::string_view value) {
   head.append(name).append(": ").append(value).append("\r\n");

@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::size_t kMaxResponseHead = 256 * 1024;
 constexpr std::size_t kMaxResentBytes = 256 * 1024;
+// Told that its client has left, an origin closes the connection but usually works on. Until it has had this long to
+// answer it is not told, so that the cap on its work holds.
+constexpr Duration kHalfCloseDelay = 5s;
 
 }  // namespace
 
@@ -23,7 +26,12 @@ void OriginCall::start(std::string head, Traits traits) {
   output_ = std::move(head);
   traits_ = traits;
   can_resend_ = traits.is_idempotent;
-  request_ended_ = !traits.has_body;
+  body_left_ = traits.content_length;
+  request_ended_ = !traits.chunked && body_left_ == 0;
+  wait_for_turn();
+}
+
+void OriginCall::wait_for_turn() {
   const OriginOptions& options = pool_.options_;
   if (pool_.queue_.empty() && pool_.slots_in_use_ < options.max_concurrent) return take_turn();
   if (pool_.queue_.size() >= options.max_queued) return fail(OriginFailure::overloaded);
@@ -38,7 +46,7 @@ void OriginCall::leave_queue() {
 
 void OriginCall::take_turn() {
   hold_slot(true);
-  find_link();
+  link_ ? send() : find_link();
 }
 
 void OriginCall::hold_slot(bool hold) {
@@ -54,7 +62,7 @@ void OriginCall::find_link() {
   if (dials_ >= pool_.hosts_.size()) return fail(OriginFailure::unreachable);
   const Instant now = steady_now();
   const auto& host = pool_.next_host(now);
-  auto link = OriginPool::take_idle(*host, now, can_resend_ && !traits_.has_body);
+  auto link = OriginPool::take_idle(*host, now, can_resend_ && !traits_.chunked && traits_.content_length == 0);
   link ? use(std::move(link)) : dial(host);
 }
 
@@ -71,7 +79,6 @@ void OriginCall::dial(const std::shared_ptr<OriginHost>& host) {
                       call->connect_failure_ = failure;
                       if (!stream) return call->find_link();
                       call->use(std::make_unique<OriginLink>(call->pool_.loop_, std::move(dialed), std::move(stream)));
-                      call->on_drained();
                     });
 }
 
@@ -82,8 +89,8 @@ void OriginCall::use(std::unique_ptr<OriginLink> link) {
   // Slow uploads must not use up the slots: the origin is not working on them yet.
   hold_slot(request_ended_);
   send();
-  if (half_closed_) link_->stream->end_output();
   link_->stream->read();
+  if (!request_ended_ && !is_congested()) handler_->on_origin_drained();
 }
 
 void OriginCall::send() {
@@ -97,9 +104,12 @@ void OriginCall::send() {
 
 // The deadline runs only while the origin is the one being waited for. An event stream may idle while it has a client.
 void OriginCall::watch_for_stall() {
-  const bool awaits_client = paused_ || (!request_ended_ && link_->stream->unsent() == 0);
-  if (awaits_client || (is_event_stream_ && !half_closed_)) {
+  if (half_close_ == HalfClose::pending && head_delivered_) pass_on_half_close();
+  const bool awaits_us = paused_ || queued_ || (!request_ended_ && link_->stream->unsent() == 0);
+  if (awaits_us || (is_event_stream_ && half_close_ == HalfClose::none)) {
     link_->timer.cancel();
+  } else if (half_close_ == HalfClose::pending) {
+    link_->timer.expire_after(kHalfCloseDelay);
   } else {
     link_->timer.expire_after(pool_.options_.stall_timeout);
   }
@@ -110,15 +120,18 @@ void OriginCall::write_body(std::string_view part) {
     append_chunk(output_, part);
   } else {
     output_ += part;
+    body_left_ -= part.size();
   }
-  send();
+  if (traits_.chunked || body_left_ > 0) send();
 }
 
+// The origin starts work when it has the last piece, so that waits for a slot.
 void OriginCall::end_body(std::string_view trailers) {
   request_ended_ = true;
   if (traits_.chunked) append_last_chunk(output_, trailers);
-  if (link_ && !head_delivered_) hold_slot(true);
+  if (link_ && !head_delivered_) return wait_for_turn();
   send();
+  if (ended_early_ && !is_uploading()) finish();
 }
 
 bool OriginCall::is_congested() const {
@@ -126,10 +139,24 @@ bool OriginCall::is_congested() const {
 }
 
 void OriginCall::half_close() {
-  half_closed_ = true;
-  if (!link_) return;
+  half_close_ = HalfClose::pending;
+  if (link_) watch_for_stall();
+}
+
+void OriginCall::pass_on_half_close() {
+  half_close_ = HalfClose::passed_on;
+  can_resend_ = false;
   link_->stream->end_output();
+}
+
+void OriginCall::on_timeout() {
+  if (half_close_ != HalfClose::pending) return fail(OriginFailure::timed_out);
+  pass_on_half_close();
   watch_for_stall();
+}
+
+bool OriginCall::is_uploading() const {
+  return !request_ended_ || link_->stream->unsent() > 0;
 }
 
 void OriginCall::pause() {
@@ -142,6 +169,7 @@ void OriginCall::resume() {
 }
 
 void OriginCall::on_drained() {
+  if (ended_early_ && !is_uploading()) return finish();
   watch_for_stall();
   if (!is_congested()) handler_->on_origin_drained();
 }
@@ -152,9 +180,10 @@ void OriginCall::on_input() {
 }
 
 void OriginCall::on_input_end(bool clean) {
-  if (can_resend_ && !half_closed_) {
+  if (can_resend_) {
     // The pooled connection was dead. Its fellows may be too, so the second try takes a new one.
     link_.reset();
+    leave_queue();
     output_sent_ = 0;
     dials_ = 0;
     if (pool_.hosts_.empty()) return fail(OriginFailure::unreachable);
@@ -203,6 +232,10 @@ bool OriginCall::deliver_head() {
     is_event_stream_ = !response.content_length &&
                        istarts_with(response.fields.find("Content-Type").value_or(""), "text/event-stream");
     hold_slot(false);
+    if (queued_) {
+      leave_queue();
+      send();
+    }
     handler_->on_head(response);
   }
   return true;
@@ -210,8 +243,14 @@ bool OriginCall::deliver_head() {
 
 bool OriginCall::deliver_body() {
   if (link_->parser.is_done()) {
-    finish();
-    return true;
+    const bool wants_the_rest = is_uploading() && link_->response.status < 300 && link_->response.keep_alive &&
+                                !input_ended_cleanly_ && link_->stream->input().empty();
+    if (!wants_the_rest) {
+      finish();
+      return true;
+    }
+    if (!std::exchange(ended_early_, true)) handler_->on_early_end(link_->parser.trailers());
+    return false;
   }
   const Parsed parsed = link_->parser.parse_body(link_->stream->input());
   if (parsed.error != ParseError::none) {
@@ -226,7 +265,7 @@ bool OriginCall::deliver_body() {
 void OriginCall::finish() {
   auto link = std::move(link_);
   const std::string trailers(link->parser.trailers());
-  const bool is_clean = link->response.keep_alive && request_ended_ && !half_closed_ && !input_ended_cleanly_ &&
+  const bool is_clean = link->response.keep_alive && request_ended_ && half_close_ != HalfClose::passed_on && !input_ended_cleanly_ &&
                         link->stream->input().empty() && link->stream->unsent() == 0;
   if (is_clean) pool_.give_back(std::move(link), steady_now());
   handler_->on_end(trailers);
@@ -234,6 +273,7 @@ void OriginCall::finish() {
 
 void OriginCall::fail(OriginFailure failure) {
   link_.reset();
+  leave_queue();
   hold_slot(false);
   handler_->on_failure(failure);
 }

@@ -23,6 +23,8 @@ class OriginCall {
     virtual void on_waiting() {}
     // is_congested() turned false.
     virtual void on_origin_drained() {}
+    // The answer is whole, but the origin is still taking the request's body. on_end() follows when it has it all.
+    virtual void on_early_end(std::string_view /*trailers*/) {}
     // One of these three comes last.
     virtual void on_end(std::string_view trailers) = 0;
     virtual void on_failure(OriginFailure failure) = 0;
@@ -36,7 +38,7 @@ class OriginCall {
   struct Traits {
     bool is_head = false;
     bool is_idempotent = true;
-    bool has_body = false;
+    std::uint64_t content_length = 0;
     bool chunked = false;
     bool wants_upgrade = false;
   };
@@ -50,15 +52,18 @@ class OriginCall {
   void start(std::string head, Traits traits);
 
   void write_body(std::string_view part);
+  // May deliver the last event before it returns.
   void end_body(std::string_view trailers);
   bool is_congested() const;
-  // Passes on that the client has closed its sending side.
+  // The client has closed its sending side.
   void half_close();
 
   void set_handler(Handler& handler) { handler_ = &handler; }
   void pause();
   // May deliver events before it returns.
   void resume();
+
+  net::Loop& loop() const { return pool_.loop_; }
 
   // Why the last attempt to connect failed.
   const std::string& connect_failure() const { return connect_failure_; }
@@ -67,6 +72,7 @@ class OriginCall {
   friend class OriginPool;
   friend struct OriginLink;
 
+  void wait_for_turn();
   void leave_queue();
   void take_turn();
   void hold_slot(bool hold);
@@ -75,13 +81,16 @@ class OriginCall {
   void use(std::unique_ptr<OriginLink> link);
   void send();
   void watch_for_stall();
+  void pass_on_half_close();
 
   void on_input();
   void on_input_end(bool clean);
   void on_drained();
+  void on_timeout();
   void deliver();
   bool deliver_head();
   bool deliver_body();
+  bool is_uploading() const;
   void finish();
   void fail(OriginFailure failure);
 
@@ -97,11 +106,13 @@ class OriginCall {
 
   std::string output_;  // all of the request while it can be sent again, otherwise what is unsent
   std::size_t output_sent_ = 0;
+  std::uint64_t body_left_ = 0;  // of a sized body
   std::size_t dials_ = 0;
   bool can_resend_ = false;
   bool holds_slot_ = false;
   bool request_ended_ = false;
-  bool half_closed_ = false;
+  bool ended_early_ = false;
+  enum class HalfClose { none, pending, passed_on } half_close_ = HalfClose::none;
   bool head_delivered_ = false;
   bool is_event_stream_ = false;
   bool paused_ = false;

@@ -40,7 +40,7 @@ void OriginLink::on_write_failed() {
 }
 
 void OriginLink::on_timeout() {
-  call != nullptr ? call->fail(OriginFailure::timed_out) : leave_pool();
+  call != nullptr ? call->on_timeout() : leave_pool();
 }
 
 void OriginLink::leave_pool() {

@@ -44,11 +44,39 @@ bool settle_target(Request& request) {
   for (const std::string_view scheme : {"http://", "https://"}) {
     if (!istarts_with(request.target, scheme)) continue;
     const std::string_view rest = request.target.substr(scheme.size());
-    request.host = rest.substr(0, rest.find('/'));
-    request.target = request.host.size() == rest.size() ? "/" : rest.substr(request.host.size());
+    request.host = rest.substr(0, rest.find_first_of("/?"));
+    request.target = rest.substr(request.host.size());
+    if (!request.target.starts_with('/')) {
+      // The host moves back over the scheme's last slash, to leave room for the path's.
+      char* const start = request.text->data() + (rest.data() - request.text->data()) - 1;
+      std::rotate(start, start + 1, start + 1 + request.host.size());
+      request.host = {start, request.host.size()};
+      request.target = {start + request.host.size(), request.target.size() + 1};
+    }
     return !request.host.empty();
   }
   return false;
+}
+
+// Mends what clients accept from a server and Beast does not: bare line feeds, no space after the status, and spaces
+// before a colon (RFC 9112 sections 2.2, 4 and 5.1).
+std::string tidy_response_head(std::string_view head) {
+  constexpr std::size_t kStatusEnd = std::string_view("HTTP/1.1 200").size();
+  std::string tidy;
+  while (!head.empty()) {
+    std::string_view line = take_until(head, '\n');
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    const std::size_t colon = line.find(':');
+    if (tidy.empty()) {
+      tidy.append(line).append(line.size() == kStatusEnd ? " " : "");
+    } else if (colon != std::string_view::npos && !line.starts_with(' ') && !line.starts_with('\t')) {
+      tidy.append(trim(line.substr(0, colon))).append(line.substr(colon));
+    } else {
+      tidy += line;
+    }
+    tidy += "\r\n";
+  }
+  return tidy;
 }
 
 template <class Message>
@@ -205,12 +233,17 @@ Parsed Parser<Message>::parse_head(std::string_view input, Message& message, std
     return {};
   }
   if (message.text.use_count() != 1) message.text = std::make_shared<std::string>();
-  message.text->assign(input.substr(0, size));
-  message.fields.clear();
-  impl_->trailers.clear();
-  auto& parser = impl_->current.emplace(message, impl_->trailers);
-  parser.skip(answers_head_request);
-  return {size, parser.read_head()};
+  const auto read = [&](std::string_view head) {
+    message.text->assign(head);
+    message.fields.clear();
+    impl_->trailers.clear();
+    auto& parser = impl_->current.emplace(message, impl_->trailers);
+    parser.skip(answers_head_request);
+    return parser.read_head();
+  };
+  const ParseError error = read(input.substr(0, size));
+  const bool may_mend = std::is_same_v<Message, Response> && error == ParseError::malformed;
+  return {size, may_mend ? read(tidy_response_head(input.substr(0, size))) : error};
 }
 
 template <class Message>
@@ -239,9 +272,9 @@ std::optional<Response> parse_response(std::string_view head) {
   return parse_whole_head<Response>(head);
 }
 
-void append_status_line(std::string& head, int status, std::string_view reason) {
-  if (reason.empty()) reason = beast::http::obsolete_reason(beast::http::int_to_status(static_cast<unsigned>(status)));
-  head.append("HTTP/1.1 ").append(std::to_string(status)).append(" ").append(reason).append("\r\n");
+void append_status_line(std::string& head, int status, std::optional<std::string_view> reason) {
+  if (!reason) reason = beast::http::obsolete_reason(beast::http::int_to_status(static_cast<unsigned>(status)));
+  head.append("HTTP/1.1 ").append(std::to_string(status)).append(" ").append(*reason).append("\r\n");
 }
 
 }  // namespace bloomgate::http

@@ -33,7 +33,7 @@ void Relay::start(std::unique_ptr<Relay> relay, OriginPool& pool, std::string he
   const Request& request = self.exchange_.request();
   self.call_ = std::make_unique<OriginCall>(pool, static_cast<OriginCall::Handler&>(self));
   self.exchange_.observe(self);
-  self.call_->start(std::move(head), {request.is_head(), request.is_idempotent(), request.has_body(), request.chunked,
+  self.call_->start(std::move(head), {request.is_head(), request.is_idempotent(), request.content_length.value_or(0), request.chunked,
                                       request.wants_upgrade});
 }
 
@@ -96,6 +96,10 @@ void Relay::on_body(std::string_view part) {
 void Relay::on_waiting() {
   exchange_.flush();
   if (exchange_.is_congested()) call_->pause();
+}
+
+void Relay::on_early_end(std::string_view trailers) {
+  exchange_.end_body(trailers);
 }
 
 void Relay::on_end(std::string_view trailers) {

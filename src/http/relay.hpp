@@ -48,6 +48,7 @@ class Relay : Exchange::Observer, OriginCall::Handler {
   void on_body(std::string_view part) override;
   void on_waiting() override;
   void on_origin_drained() override;
+  void on_early_end(std::string_view trailers) override;
   void on_end(std::string_view trailers) override;
   void on_failure(OriginFailure failure) override;
   void on_upgrade(const Response& response, std::unique_ptr<net::Stream> stream) override;

@@ -36,6 +36,7 @@ class UnattendedExchange : public Exchange {
   void write(std::string_view /*part*/) override {}
   void flush() override {}
   bool is_congested() const override { return true; }
+  void end_body(std::string_view /*trailers*/) override {}
   void end(std::string_view /*trailers*/) override { abort(); }
   void tunnel(std::string_view /*head*/, std::unique_ptr<net::Stream> /*origin*/) override { abort(); }
   void abort() override {

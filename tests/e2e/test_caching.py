@@ -87,3 +87,13 @@ def test_an_answer_too_large_to_store_is_streamed(start_gateway, origin):
 
 def test_only_if_cached_never_reaches_the_origin(gateway, origin):
     assert (gateway.get(PATH, {"Cache-Control": "only-if-cached"}).status, origin.count()) == (504, 0)
+
+
+def test_a_slow_stream_of_any_type_is_passed_on_and_not_stored(gateway, origin):
+    hold = origin.barrier()
+    origin.handle(PATH, lambda request: request.send(b"HTTP/1.1 200 OK\r\n\r\nfirst") or hold.wait())
+    with gateway.connect() as client:
+        client.send_request("GET", PATH)
+        assert next(client.read_body(client.read_head())) == b"first"
+        hold.release()
+    assert gateway.get(PATH).detail == "uncacheable"

@@ -142,3 +142,36 @@ def test_reloading_the_config_under_traffic_drops_no_request(gateway, background
     finished.set()
     for browser in browsers:
         assert browser.result() == {("/products/7", 200), ("/products/999", 404), ("/other", 404)}
+
+
+def test_uploads_wait_their_turn_whether_they_come_whole_or_slowly(start_gateway, origin, own, background):
+    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 2})
+    origin.handle("/upload", lambda request: Reply(200, str(len(request.body))))
+    slow = [own(gateway.connect()) for _ in range(2)]
+    for client in slow:
+        client.send_request("POST", "/upload", {"Content-Length": "2"}, b"a")
+    wait_until(lambda: origin.count("/upload") == 2)
+    hold = origin.hold("/busy")
+    background(gateway.get, "/busy")
+    hold.wait_for_arrival()
+    whole = own(gateway.connect())
+    whole.send_request("POST", "/upload", body=bytes(100_000))
+
+    for client in slow:
+        client.send(b"b")
+        assert gateway.get("/products/999").status == 404  # by now the gateway has read that
+
+    assert slow[1].read_response().status == 503
+    hold.release()
+    assert [whole.read_response().text, slow[0].read_response().text] == ["100000", "2"]
+
+
+def test_a_client_that_leaves_does_not_free_its_place_at_the_origin(start_gateway, origin):
+    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 0})
+    arrived = origin.barrier()
+    arrived.release()
+    origin.handle("/slow", lambda request: arrived.wait() or request.stream.read() or None)
+    with gateway.connect() as client:
+        client.send_request("GET", "/slow")
+        arrived.wait_for_arrival()
+    assert [gateway.get(path).status for path in ("/products/999", "/other")] == [404, 503]

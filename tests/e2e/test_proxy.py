@@ -267,3 +267,20 @@ def test_ipv6_on_both_sides(start_gateway, own):
     gateway = start_gateway(listen=f"[::1]:{free_port()}", upstream=origin.url, learn=False)
     gateway.get("/a")
     assert origin.requests[0].headers["X-Forwarded-For"] == "::1"
+
+
+@pytest.mark.parametrize("answer", [Reply(202, "ok").encode(), CHUNKED + b"2\r\nok\r\n0\r\n\r\n"])
+def test_an_origin_that_accepts_early_still_gets_the_whole_upload(proxy, origin, answer):
+    received = []
+
+    def accept(request):
+        request.send(answer)
+        received.append(len(request.body))
+
+    origin.handle("/a", accept)
+    with proxy.connect() as client:
+        client.send_request("POST", "/a", {"Content-Length": "5000000"}, b"x")
+        assert client.read_response().body == b"ok"
+        client.send(bytes(4_999_999))
+        assert client.get("/products/7").status == 200
+    assert wait_until(lambda: received) == [5_000_000]

@@ -68,6 +68,16 @@ TEST(Parser, TakesTheHostOfAnAbsoluteTarget) {
   EXPECT_EQ(request.host, "real:81");
   EXPECT_EQ(request.path(), "/a");
   EXPECT_EQ(request.query(), "b");
+  const auto pathless = parse_request("GET http://real?b HTTP/1.1\r\nHost: other\r\n\r\n").value();
+  EXPECT_EQ(pathless.host, "real");
+  EXPECT_EQ(pathless.target, "/?b");
+}
+
+TEST(Parser, MendsASloppyResponseButNoRequest) {
+  const auto response = parse_response("HTTP/1.1 200\nContent-Length : 5\n\n").value();
+  EXPECT_EQ(response.status, 200);
+  EXPECT_EQ(response.content_length, 5);
+  EXPECT_FALSE(parse_request("GET / HTTP/1.1\r\nHost : a\r\n\r\n"));
 }
 
 TEST(Parser, UnfoldsAResponsesLongField) {
@@ -83,7 +93,7 @@ TEST(Date, ReadsAllThreeFormsAndNoOther) {
                            "SUN, 06 NOV 1994 08:49:37 gmt"}) {
     EXPECT_EQ(parse_date(text), expected) << text;
   }
-  for (const char* text : {"", "0", "Sun, 06 Nov 1994 08:49:37 UTC", "Sun, 06 Nov 94 08:49:37 GMT",
+  for (const char* text : {"", "0", "Sun, 31 Feb 2094 08:49:37 GMT", "Sun, 06 Nov 1994 08:49:37 UTC", "Sun, 06 Nov 94 08:49:37 GMT",
                            "Sun,  06 Nov 1994 08:49:37 GMT", "Sun, 06 Nov 1994 8:49:37 GMT"}) {
     EXPECT_EQ(parse_date(text), std::nullopt) << text;
   }

@@ -1,0 +1,1 @@
+add_executable(bench_floor main.cpp)
