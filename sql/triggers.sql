@@ -116,7 +116,8 @@ BEGIN
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', target, logger);
   END LOOP;
   IF bloomgate.problem(root, columns) IS NOT NULL THEN RAISE EXCEPTION '%', bloomgate.problem(root, columns); END IF;
-  RETURN format('put a trigger on %s that logs (%s)', root, array_to_string(columns, ', '));
+  RETURN format('put a trigger on %s that logs %s', root,
+                CASE WHEN columns = '{}' THEN 'any change' ELSE format('(%s)', array_to_string(columns, ', ')) END);
 END
 $$;
 

@@ -16,8 +16,10 @@ class Audit final : public ProbingTask, keyset::Fence::Waiter {
     probe(suspect_.audience.plain(), suspect_.key, [this](const Probed& probed) {
       status_ = probed.status();
       const bool is_login_page = status_ / 100 == 3 && guard_->settings.reveal_existence;
-      if (!probed.is_served() || is_login_page || status_ == guard_->route->absent_status()) return finish();
+      if (probed.is_inconclusive()) return finish();
+      if (!probed.is_served() || is_login_page || status_ == guard_->route->absent_status()) return acquit();
       guard_->witness.look_up(suspect_.key, [this](const keyset::Lookup& lookup) {
+        if (lookup.result == keyset::Lookup::Result::found) return acquit();
         if (lookup.result != keyset::Lookup::Result::absent) return finish();
         guard_->route->has_feed() ? worker_.fence.wait(*this, steady_now()) : on_fence(true);
       });
@@ -25,10 +27,15 @@ class Audit final : public ProbingTask, keyset::Fence::Waiter {
   }
 
  private:
+  void acquit() {
+    guard_->route->lessons->drop_exception(suspect_.key);
+    finish();
+  }
+
   // A row that came and went meanwhile is no exception.
   void on_fence(bool proven) override {
     if (proven && guard_->had_settled(suspect_.key, began_) &&
-        guard_->route->lessons->add_exception(suspect_.key, steady_now())) {
+        guard_->route->lessons->keep_exception(suspect_.key, suspect_.audience, steady_now())) {
       guard_->count(Event::probe_exception);
       std::ranges::replace(suspect_.key, postgres::kKeySeparator, '/');
       log::warning("route {}: the origin answers {} for key {}, which {} lacks; the origin now answers for that key",
@@ -55,6 +62,12 @@ void note_rejection(Guard& guard, std::string_view key, const Audience& audience
 }
 
 void audit_suspect(Worker& worker, Guard& guard, Instant now) {
+  for (const auto& [key, exception] : guard.lessons.get()->exceptions) {
+    if (exception.review_at > now) continue;
+    if (!guard.route->audit_budget.try_take(kAuditRate, now)) return;
+    guard.route->lessons->keep_exception(key, exception.audience, now);
+    return worker.spawn(std::make_unique<Audit>(worker, guard, Suspect{key, exception.audience}));
+  }
   if (!guard.suspect || !guard.route->audit_budget.try_take(kAuditRate, now)) return;
   guard.audited.add(guard.suspect->key, now);
   worker.spawn(std::make_unique<Audit>(worker, guard, *std::exchange(guard.suspect, std::nullopt)));

@@ -44,6 +44,7 @@ class Learner final : public ProbingTask {
       return !guard_->rules.is_canonical(split_key(key), guard_->witness.key_types());
     });
     if (site_ && site_->answer && steady_now() < site_->review_at.load()) return learn_variant();
+    if (site_) style_ = site_->key_style;
     learn_site();
   }
 
@@ -92,7 +93,8 @@ class Learner final : public ProbingTask {
       if (plain_answer_) return guard_->settings.reveal_existence ? accept_site() : choose_existing_keys();
       // A key too large for its column gets 400, 422 or 500 from some origins.
       if (last.status() != 0 && (!verdict_ || verdict_->is_inconclusive())) verdict_ = last;
-      if (++style_ < KeyRules::kStyles) return learn_site();
+      style_ = (style_ + 1) % KeyRules::kStyles;
+      if (++styles_tried_ < KeyRules::kStyles) return learn_site();
       if (!verdict_ || verdict_->is_inconclusive()) return postpone("probes for absent keys got no usable answer");
       const int status = verdict_->status();
       const bool asks_for_login = status == 401 || status == 403 || status / 100 == 3;
@@ -189,6 +191,7 @@ class Learner final : public ProbingTask {
   std::vector<std::string> samples_;
   std::size_t inventions_ = 0;
   int style_ = 0;
+  int styles_tried_ = 0;
   std::optional<Probed> verdict_;  // the most telling answer that was no 404
   std::optional<NotFound> plain_answer_;
   std::vector<std::string> existing_;

@@ -18,7 +18,7 @@ constexpr std::size_t kMaxSites = 512;
 constexpr std::size_t kMaxVariants = 1024;
 constexpr std::size_t kMaxBytes = std::size_t{8} << 20;  // for sites and for variants
 constexpr Duration kUnusedFor = 1min;
-constexpr Duration kExceptionLifetime = 10min;
+constexpr Duration kReviewExceptionAfter = 1min;
 
 bool names_site(std::string_view name) {
   return static_cast<std::size_t>(std::ranges::count(name, '\n')) == kSiteFields;
@@ -128,21 +128,20 @@ void Lessons::record(std::string_view name, LessonPtr lesson, Instant now) {
   book_.set(std::move(book));
 }
 
-bool Lessons::add_exception(const std::string& key, Instant now) {
+bool Lessons::keep_exception(const std::string& key, const Audience& audience, Instant now) {
   const std::lock_guard lock(mutex_);
   auto book = std::make_shared<Book>(*book_.get());
-  const bool is_new = book->exceptions.insert_or_assign(key, now + kExceptionLifetime).second;
+  const bool is_new = book->exceptions.insert_or_assign(key, Exception{audience, now + kReviewExceptionAfter}).second;
   book_.set(std::move(book));
   return is_new;
 }
 
-void Lessons::expire_exceptions(Instant now) {
+void Lessons::drop_exception(const std::string& key) {
   const std::lock_guard lock(mutex_);
-  if (book_.get()->exceptions.empty()) return;
+  if (!book_.get()->exceptions.contains(key)) return;
   auto book = std::make_shared<Book>(*book_.get());
-  if (std::erase_if(book->exceptions, [now](const auto& entry) { return entry.second <= now; }) > 0) {
-    book_.set(std::move(book));
-  }
+  book->exceptions.erase(key);
+  book_.set(std::move(book));
 }
 
 std::string Lessons::why_not_protecting() const {

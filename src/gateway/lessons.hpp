@@ -46,9 +46,15 @@ using LessonPtr = std::shared_ptr<const Lesson>;
 // All that one route has learned from the origin, in bounded memory. Safe from any thread.
 class Lessons {
  public:
+  // A key that the origin serves though the table lacks it.
+  struct Exception {
+    Audience audience;
+    Instant review_at;
+  };
+
   struct Book {
     std::unordered_map<std::string, LessonPtr, TextHash, std::equal_to<>> lessons;  // by site and by variant
-    std::map<std::string, Instant, std::less<>> exceptions;  // keys that the origin serves without a row, until when
+    std::map<std::string, Exception, std::less<>> exceptions;
 
     const Lesson* find(std::string_view name) const;
     // With this many, the table is evidently not the whole truth.
@@ -72,9 +78,9 @@ class Lessons {
   // A site's refusal also ends what was known of its variants.
   void record(std::string_view name, LessonPtr lesson, Instant now);
 
-  // False if it was one already.
-  bool add_exception(const std::string& key, Instant now);
-  void expire_exceptions(Instant now);
+  // Adds one, or puts its review off. False if it was one already.
+  bool keep_exception(const std::string& key, const Audience& audience, Instant now);
+  void drop_exception(const std::string& key);
 
   // Why absent keys are not being answered; empty if they are, or if none has been asked for yet.
   std::string why_not_protecting() const;

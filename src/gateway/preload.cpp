@@ -33,6 +33,8 @@ class Preloader final : public Task {
     }
     const bool can_store = guard_->route->mode == Mode::enforce && guard_->witness.filter_generation() != 0;
     if (is_over || !can_store) return timer_.expire_after(kLookAgainAfter);
+    // At the start, every key in the log counts as just changed.
+    if (!std::exchange(has_waited_, true)) return timer_.expire_after(guard_->settings.settle);
     if (!keys_) return list_keys();
     const Rate rate{options_.per_second, 1 + options_.per_second / 100};
     const Instant now = steady_now();
@@ -64,8 +66,8 @@ class Preloader final : public Task {
       errands_.erase(index);
     };
     const http::Peer peer{{}, "127.0.0.1", worker_.settings().tls.has_value()};
-    auto& errand =
-        errands_.try_emplace(index, std::move(*request), peer, [this, forget] { worker_.loop.post(forget); }).first->second;
+    auto& errand = errands_.try_emplace(index, std::move(*request), peer, [this, forget] { worker_.loop.post(forget); })
+                       .first->second;
     worker_.take_visit().start(errand, {Match::Kind::keyed, guard_.get(), split_key(key)});
   }
 
@@ -74,6 +76,7 @@ class Preloader final : public Task {
   std::string fields_;
   TokenBucket budget_;
   std::optional<std::vector<std::string>> keys_;
+  bool has_waited_ = false;
   std::size_t next_ = 0;
   std::map<std::size_t, http::UnattendedExchange> errands_;
 };

@@ -73,7 +73,6 @@ void Worker::tick() {
   for (const auto& guard : router.guards()) {
     guard->witness.refresh();
     audit_suspect(*this, *guard, now);
-    if (index_ == 0) guard->route->lessons->expire_exceptions(now);
   }
   ticker_.expire_at(now + kTick);
 }

@@ -162,10 +162,12 @@ def test_a_route_for_one_host_leaves_others_alone(start_gateway):
     assert gateway.get("/products/999", {"Host": "shop.test.example"}).detail == ""
 
 
-def test_preload_fetches_the_hot_keys(start_gateway, origin):
+def test_preload_fetches_the_hot_keys_even_if_they_were_just_written(make_gateway, start_gateway, database, origin):
+    make_gateway().install()
+    database.execute("UPDATE products SET price = 1")
     preload = {"query": "SELECT id FROM products WHERE id <= 40", "host": "shop.test", "per_second": 1000}
     origin.handle("/products/3", Reply(200, "mine", {"Cache-Control": "private"}))
-    gateway = start_gateway({"preload": preload}, learn=False)
+    gateway = start_gateway({"preload": preload, "settle_ms": 200}, learn=False)
     gateway.wait_for_log("preloaded 40 keys")
     assert details(gateway, "/products/40", "/products/41", headers={"Accept": "*/*"}) == ["memory", "origin"]
 
