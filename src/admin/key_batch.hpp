@@ -33,7 +33,7 @@ struct KeyBatch {
   static KeyBatch parse(std::string_view body);
 
   std::optional<std::string> key_set;
-  TextList parts;                       // of all keys, as they were spelt
+  TextList parts;                        // of all keys, as they were spelt
   std::vector<std::size_t> part_counts;  // one for each key
 };
 

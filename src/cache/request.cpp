@@ -66,8 +66,8 @@ bool names_end_to_end_field(std::string_view connection) {
 
 }  // namespace
 
-Inspection inspect(const http::Request& request, const http::Sender& sender, const Policy& policy, std::string_view resource,
-                   Key& key) {
+Inspection inspect(const http::Request& request, const http::Sender& sender, const Policy& policy,
+                   std::string_view resource, Key& key) {
   Inspection result;
   // The enum lists the more telling reasons first.
   const auto bypass = [&](Bypass reason, std::string_view header) {

@@ -56,8 +56,8 @@ struct Inspection {
 // Reads the fields once, and writes `key` even if the request bypasses the cache. `resource` names a row on a route:
 // the row's key and a hash of the route's definition, which must cover the policy and the origins. Headers that are
 // part of the row's key belong in Policy::key_headers.
-Inspection inspect(const http::Request& request, const http::Sender& sender, const Policy& policy, std::string_view resource,
-                   Key& key);
+Inspection inspect(const http::Request& request, const http::Sender& sender, const Policy& policy,
+                   std::string_view resource, Key& key);
 
 // Whether requests that differ in this header can have the same key, so that Vary must tell them apart.
 bool is_unkeyed(std::string_view header, const Policy& policy);

@@ -42,8 +42,7 @@ class Explainer final : public Task, keyset::Fence::Waiter {
     guard_->name_resource(key_, resource);
     cache_key_ = {resource, resource.size()};
     if (!guard_->route->is_served_from_postgres()) {
-      inspection_ =
-          cache::inspect(request_, sender(), guard_->settings.cache, resource, cache_key_);
+      inspection_ = cache::inspect(request_, sender(), guard_->settings.cache, resource, cache_key_);
     }
     if (const auto outcome = guard_->recall_absence(worker_.tiers, resource, key_, wall_now())) {
       return conclude_absent(*outcome, "PostgreSQL found no such row, and the key is untouched since.");

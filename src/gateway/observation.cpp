@@ -37,7 +37,8 @@ class Comparison final : public Task, keyset::Fence::Waiter {
     if (guard_->witness.presence(key, steady_now()) == keyset::Presence::absent) return compare_with_absence();
     std::string resource;
     guard_->name_resource(key, resource);
-    inspection_ = cache::inspect(record_.request, worker_.sender_of(record_.peer), guard_->settings.cache, resource, cache_key_);
+    inspection_ =
+        cache::inspect(record_.request, worker_.sender_of(record_.peer), guard_->settings.cache, resource, cache_key_);
     const cache::EntryPtr& entry = worker_.tiers.find(cache_key_, record_.request);
     if (inspection_.bypass != cache::Bypass::none) {
       guard_->ledger.note_bypass(cache::name_of(inspection_.bypass), inspection_.header);

@@ -265,8 +265,8 @@ bool OriginCall::deliver_body() {
 void OriginCall::finish() {
   auto link = std::move(link_);
   const std::string trailers(link->parser.trailers());
-  const bool is_clean = link->response.keep_alive && request_ended_ && half_close_ != HalfClose::passed_on && !input_ended_cleanly_ &&
-                        link->stream->input().empty() && link->stream->unsent() == 0;
+  const bool is_clean = link->response.keep_alive && request_ended_ && half_close_ != HalfClose::passed_on &&
+                        !input_ended_cleanly_ && link->stream->input().empty() && link->stream->unsent() == 0;
   if (is_clean) pool_.give_back(std::move(link), steady_now());
   handler_->on_end(trailers);
 }

@@ -33,8 +33,8 @@ void Relay::start(std::unique_ptr<Relay> relay, OriginPool& pool, std::string he
   const Request& request = self.exchange_.request();
   self.call_ = std::make_unique<OriginCall>(pool, static_cast<OriginCall::Handler&>(self));
   self.exchange_.observe(self);
-  self.call_->start(std::move(head), {request.is_head(), request.is_idempotent(), request.content_length.value_or(0), request.chunked,
-                                      request.wants_upgrade});
+  self.call_->start(std::move(head), {request.is_head(), request.is_idempotent(), request.content_length.value_or(0),
+                                      request.chunked, request.wants_upgrade});
 }
 
 void Relay::take_over(std::unique_ptr<Relay> relay, Fetched fetched) {

@@ -25,6 +25,7 @@ struct Fence::Impl {
     // Waiters may wait again, or destroy the fence, from their callbacks.
     released.assign(waiting.begin(), first_kept);
     waiting.erase(waiting.begin(), first_kept);
+    board->note_released(released.size());
     if (timer) timer->expire_at(waiting.empty() ? Instant::max() : waiting.front().deadline);
     for (const Ticket& ticket : released) {
       if (!timer) return;

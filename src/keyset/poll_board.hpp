@@ -28,6 +28,7 @@ class PollBoard {
   void leave(Port& port);
   // Has a poll start after this call. It takes a lock only to wake an idle poller.
   void request();
+  void note_released(std::size_t waiters) { released_.fetch_add(waiters, std::memory_order_relaxed); }
 
   Duration timeout() const { return timeout_; }
   std::uint64_t next() const { return started_ + 1; }
@@ -43,6 +44,8 @@ class PollBoard {
   bool pause(Instant until);
   void start(Instant now);
   void finish(bool succeeded);
+  // How many have left a fence since the last call.
+  std::size_t take_released() { return released_.exchange(0, std::memory_order_relaxed); }
 
   // Ends the poller's waits.
   void close();
@@ -60,6 +63,7 @@ class PollBoard {
   std::atomic<bool> up_{false};
 
   alignas(64) std::atomic<bool> requested_{false};
+  std::atomic<std::size_t> released_{0};
   std::atomic<bool> idle_{false};
   std::mutex sleep_mutex_;
   std::condition_variable woken_;

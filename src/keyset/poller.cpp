@@ -12,6 +12,9 @@ namespace bloomgate::keyset {
 namespace {
 
 constexpr double kBurst = 16;
+// When more requests than this share each poll, polls slow to as little as half their rate. That is a flood, and CPU
+// then matters more than half a millisecond.
+constexpr double kCrowd = 32;
 constexpr Duration kQuietInterval = 1s;
 constexpr Duration kBusyInterval = 100ms;  // while rows change, so that they do not pile up into an overflow
 constexpr Duration kFirstRetry = 20ms;
@@ -85,13 +88,17 @@ FeedStatus Poller::status() const {
 
 void Poller::run() {
   pthread_setname_np(pthread_self(), "poller");
-  const Rate budget{polls_per_second_, kBurst};
+  Rate budget{polls_per_second_, kBurst};
   TokenBucket bucket;
   Instant next_unasked = steady_now() + kQuietInterval;
   while (board_->await_request(next_unasked)) {
     for (Instant now = steady_now(); !bucket.try_take(budget, now); now = steady_now()) {
       if (!board_->pause(now + bucket.wait(budget, now))) return;
     }
+    const double crowding = static_cast<double>(board_->take_released()) / kCrowd;
+    const double slowdown = std::clamp(crowding, 1.0, 2.0);
+    // A burst then covers the same stretch of time, so that changing the rate neither grants nor takes tokens.
+    budget = {polls_per_second_ / slowdown, 1 + (kBurst - 1) / slowdown};
     const Duration interval = attempt();
     next_unasked = steady_now() + interval;
     if (retry_delay_ != 0s && !board_->pause(next_unasked)) return;

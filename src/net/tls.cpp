@@ -26,8 +26,10 @@ void require(int result, std::string_view field, const std::string& file) {
   const unsigned long code = ERR_peek_error();
   ERR_clear_error();
   if (result == 1) return;
-  const char* const cause = ERR_SYSTEM_ERROR(code) ? std::strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
-  throw SetupError(fmt::format("{}: cannot use {}: {}", field, file, cause != nullptr ? cause : "it is not in PEM form"));
+  const char* const cause =
+      ERR_SYSTEM_ERROR(code) ? std::strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+  throw SetupError(
+      fmt::format("{}: cannot use {}: {}", field, file, cause != nullptr ? cause : "it is not in PEM form"));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "postgres/lookup_query.hpp"
 
@@ -19,6 +20,10 @@ using ExecutorPointer = std::shared_ptr<const LookupPool::Executor>;
 
 constexpr std::size_t kMaxBatch = 1000;
 constexpr std::size_t kMaxBatchWithQuery = 128;  // each brings a body
+// A query costs PostgreSQL far more than a key does. After one that was shared, more lookups are likely on their way,
+// so the next waits a moment for them.
+constexpr Duration kPausePerSharer = 150us;
+constexpr Duration kLongestPause = 2ms;
 // Catches the schema changes that do not make the old SQL fail.
 constexpr Duration kQueryLifetime = 5s;
 
@@ -119,19 +124,34 @@ struct LookupPool::Impl {
   std::map<const LookupSpec*, Batch*> filling;  // each spec's newest batch in the queue
   std::size_t queued = 0;
   bool stopping = false;
+  Instant pause_until;
+  bool has_timekeeper = false;  // one thread waits out the pause, the others for work
   std::deque<Worker> workers;
   std::vector<std::thread> threads;
+
+  // Only the newest batch is still filling, so only that is worth holding back.
+  bool is_due() const { return queue.size() > 1 || (!queue.empty() && steady_now() >= pause_until); }
 
   // Nothing once the pool is stopping and the queue is empty.
   std::optional<Batch> take() {
     std::unique_lock lock(mutex);
-    wake.wait(lock, [&] { return stopping || !queue.empty(); });
+    while (!stopping && !is_due()) {
+      if (queue.empty() || std::exchange(has_timekeeper, true)) {
+        wake.wait(lock);
+        continue;
+      }
+      wake.wait_until(lock, Instant(pause_until));
+      has_timekeeper = false;
+    }
     if (queue.empty()) return std::nullopt;
+    if (queue.size() > 1) wake.notify_one();
     const auto newest = filling.find(queue.front().spec.get());
     if (newest != filling.end() && newest->second == &queue.front()) filling.erase(newest);
     Batch batch = std::move(queue.front());
     queue.pop_front();
     queued -= batch.requests.size();
+    const auto sharers = static_cast<int>(batch.requests.size()) - 1;
+    pause_until = steady_now() + std::min(sharers * kPausePerSharer, kLongestPause);
     return batch;
   }
 

@@ -1,7 +1,7 @@
 // Input: an entry as Redis holds it, less its checksum, which is added so that damage gets past it.
 
-#include "cache/codec.hpp"
 #include "base/hash.hpp"
+#include "cache/codec.hpp"
 #include "cache/send.hpp"
 #include "http/unattended_exchange.hpp"
 #include "require.hpp"

@@ -39,7 +39,8 @@ TEST(NarrowLane, ForgetsWhatWasServedLongAgo) {
 TEST(RateLimiter, AThousandFloodersLimitHardlyAnyoneElse) {
   RateLimiter limiter({1, 1});
   const auto client = [](int network, int number) {
-    return address("10." + std::to_string(network) + "." + std::to_string(number / 256) + "." + std::to_string(number % 256));
+    return address("10." + std::to_string(network) + "." + std::to_string(number / 256) + "." +
+                   std::to_string(number % 256));
   };
   int bystanders_limited = 0;
   for (int i = 0; i < 1000; ++i) {

@@ -54,7 +54,8 @@ TEST(Parser, WhatItAcceptsOfDamagedHeadsIsForwardedAsTheSameRequest) {
     const auto request = parse_request(text);
     if (!request) continue;
     ++accepted;
-    const auto forwarded = parse_request(head_for_origin(*request, request->method, request->fields, {"::1"}, "origin"));
+    const auto forwarded =
+        parse_request(head_for_origin(*request, request->method, request->fields, {"::1"}, "origin"));
     ASSERT_TRUE(forwarded) << text;
     ASSERT_EQ(forwarded->target, request->target);
     ASSERT_EQ(forwarded->chunked, request->chunked);
@@ -89,12 +90,13 @@ TEST(Parser, UnfoldsAResponsesLongField) {
 TEST(Date, ReadsAllThreeFormsAndNoOther) {
   const WallTime expected{784'111'777s};
   EXPECT_EQ(format_date(expected), "Sun, 06 Nov 1994 08:49:37 GMT");
-  for (const char* text : {"Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT", "Sun Nov  6 08:49:37 1994",
-                           "SUN, 06 NOV 1994 08:49:37 gmt"}) {
+  for (const char* text : {"Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT",
+                           "Sun Nov  6 08:49:37 1994", "SUN, 06 NOV 1994 08:49:37 gmt"}) {
     EXPECT_EQ(parse_date(text), expected) << text;
   }
-  for (const char* text : {"", "0", "Sun, 31 Feb 2094 08:49:37 GMT", "Sun, 06 Nov 1994 08:49:37 UTC", "Sun, 06 Nov 94 08:49:37 GMT",
-                           "Sun,  06 Nov 1994 08:49:37 GMT", "Sun, 06 Nov 1994 8:49:37 GMT"}) {
+  for (const char* text :
+       {"", "0", "Sun, 31 Feb 2094 08:49:37 GMT", "Sun, 06 Nov 1994 08:49:37 UTC", "Sun, 06 Nov 94 08:49:37 GMT",
+        "Sun,  06 Nov 1994 08:49:37 GMT", "Sun, 06 Nov 1994 8:49:37 GMT"}) {
     EXPECT_EQ(parse_date(text), std::nullopt) << text;
   }
   EXPECT_GT(parse_date("Fri, 31 Dec 9999 23:59:59 GMT"), wall_now());
