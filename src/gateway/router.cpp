@@ -14,7 +14,8 @@ bool is_excepted(const RouteSettings& route, std::string_view path, const Parts&
 
 void Router::assign(std::vector<std::shared_ptr<Guard>> guards) {
   guards_ = std::move(guards);
-  std::ranges::stable_partition(guards_, [](const auto& guard) { return !guard->settings.host.empty(); });
+  std::stable_partition(guards_.begin(), guards_.end(),
+                        [](const auto& guard) { return !guard->settings.host.empty(); });
 }
 
 const Match& Router::match(const http::Request& request, std::string_view target) {

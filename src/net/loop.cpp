@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <boost/asio/post.hpp>
+#include <optional>
 
 #include "net/asio.hpp"
 
@@ -59,7 +60,7 @@ void Loop::on_signals(const std::vector<int>& signals, std::function<void(int)> 
 
 // The kernel's timer is armed for `armed_for`, which is never after `deadline`. If it fires early, it is armed again.
 struct Timer::Impl : std::enable_shared_from_this<Impl> {
-  SteadyTimer timer;
+  std::optional<SteadyTimer> timer;
   std::function<void()> on_expiry;
   Instant deadline = Instant::max();
   Instant armed_for = Instant::max();
@@ -68,8 +69,8 @@ struct Timer::Impl : std::enable_shared_from_this<Impl> {
 
   void arm() {
     armed_for = deadline;
-    timer.expires_at(deadline);
-    timer.async_wait([self = shared_from_this(), armed = armed_for](const ErrorCode& error) {
+    timer->expires_at(deadline);
+    timer->async_wait([self = shared_from_this(), armed = armed_for](const ErrorCode& error) {
       if (!error && armed == self->armed_for) self->fire();
     });
   }
@@ -87,7 +88,7 @@ Timer::Timer(Loop& loop, std::function<void()> on_expiry) : impl_(std::make_shar
 
 Timer::~Timer() {
   impl_->deadline = Instant::max();
-  impl_->timer.cancel();
+  impl_->timer.reset();  // which ends a pending wait
 }
 
 void Timer::expire_at(Instant deadline) {

@@ -15,7 +15,7 @@ struct Source {
   std::string table;
   std::vector<std::string> columns;  // none: only the fact of a change is wanted
 
-  auto operator<=>(const Source&) const = default;
+  auto operator<=>(const Source&) const = default;  // NOLINT(modernize-use-nullptr): it misreads the generated code
 };
 
 }  // namespace bloomgate::postgres

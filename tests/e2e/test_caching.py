@@ -48,7 +48,9 @@ def test_conditionals_and_ranges_are_answered_from_one_plain_fill(gateway, origi
 
 def test_an_expired_entry_is_revalidated_unless_its_row_changed(gateway, origin, database):
     fields = {"ETag": '"v1"', "Cache-Control": "no-cache"}
-    origin.handle(PATH, lambda r: Reply(304, headers=fields) if "If-None-Match" in r.headers else origin.product(r, fields))
+    origin.handle(
+        PATH, lambda r: Reply(304, headers=fields) if "If-None-Match" in r.headers else origin.product(r, fields)
+    )
     assert [gateway.get(PATH).json()["price"] for _ in range(2)] == [7, 7]
     database.execute("UPDATE products SET price = 8 WHERE id = 7")
     assert gateway.get(PATH).json()["price"] == 8
@@ -56,7 +58,10 @@ def test_an_expired_entry_is_revalidated_unless_its_row_changed(gateway, origin,
 
 
 def test_a_successful_write_invalidates_its_target_and_its_location(gateway, origin):
-    origin.handle("/products/*", lambda r: origin.product(r) if r.method == "GET" else Reply(int(r.body), headers={"Location": "8"}))
+    origin.handle(
+        "/products/*",
+        lambda r: origin.product(r) if r.method == "GET" else Reply(int(r.body), headers={"Location": "8"}),
+    )
 
     def details_after(status):
         gateway.request("POST", PATH, body=status)

@@ -23,7 +23,13 @@ def test_it_echoes_the_key_and_drops_what_is_about_one_request(start_gateway, or
     when_absent(origin, answer)
     response = start_gateway(debug_headers=False).get("/products/404")
     assert response.json() == {"code": 404, "message": "no product at /products/404"}
-    assert {name for name, _ in response.headers.fields} == {"Content-Type", "X-Path", "X-Powered-By", "Date", "Content-Length"}
+    assert {name for name, _ in response.headers.fields} == {
+        "Content-Type",
+        "X-Path",
+        "X-Powered-By",
+        "Date",
+        "Content-Length",
+    }
     assert (response.headers["X-Path"], origin.count()) == ("/products/404", 0)
 
 
@@ -36,8 +42,14 @@ def test_each_audience_gets_its_own_and_no_credentials_reach_a_probe(start_gatew
 
     when_absent(origin, answer)
     gateway = start_gateway()
-    german = gateway.get("/products/999?token=1", {"Accept-Language": "de", "Origin": "https://a.test", "Cookie": "s=1"})
-    assert (german.text, german.headers["Access-Control-Allow-Origin"], german.detail) == ("de", "https://a.test", "filter")
+    german = gateway.get(
+        "/products/999?token=1", {"Accept-Language": "de", "Origin": "https://a.test", "Cookie": "s=1"}
+    )
+    assert (german.text, german.headers["Access-Control-Allow-Origin"], german.detail) == (
+        "de",
+        "https://a.test",
+        "filter",
+    )
     assert gateway.get("/products/999").text == "en"
     assert gateway.get("/products/999", {"Accept": "image/png"}).status == 406
     assert gateway.get("/products/999").detail == "filter"
@@ -72,7 +84,9 @@ def test_an_origin_that_fails_on_large_keys_is_still_learned(start_gateway, orig
 
 
 def test_a_fixed_answer(start_gateway):
-    response = start_gateway({"not_found": {"status": 410, "headers": {"X-A": "b"}, "body": "gone"}}).get("/products/999")
+    response = start_gateway({"not_found": {"status": 410, "headers": {"X-A": "b"}, "body": "gone"}}).get(
+        "/products/999"
+    )
     assert (response.status, response.headers["X-A"], response.text) == (410, "b", "gone")
 
 

@@ -43,10 +43,18 @@ def test_end_to_end_headers_pass_in_order_and_hop_by_hop_ones_do_not(proxy, orig
 
 @pytest.mark.parametrize(
     ("trusted", "expected"),
-    [(None, ["127.0.0.1", "http", "shop.test", ""]), (["127.0.0.0/8"], ["192.0.2.1, 127.0.0.1", "https", "www", "for=x"])],
+    [
+        (None, ["127.0.0.1", "http", "shop.test", ""]),
+        (["127.0.0.0/8"], ["192.0.2.1, 127.0.0.1", "https", "www", "for=x"]),
+    ],
 )
 def test_forwarding_headers_are_believed_only_from_trusted_proxies(start_gateway, origin, trusted, expected):
-    claims = {"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Proto": "https", "X-Forwarded-Host": "www", "Forwarded": "for=x"}
+    claims = {
+        "X-Forwarded-For": "192.0.2.1",
+        "X-Forwarded-Proto": "https",
+        "X-Forwarded-Host": "www",
+        "Forwarded": "for=x",
+    }
     start_gateway(trusted_proxies=trusted).get("/a", claims)
     assert [origin.requests[0].headers.get(name) for name in claims] == expected
 
@@ -56,7 +64,9 @@ def test_chunked_bodies_and_trailers_pass_both_ways(proxy, origin):
         request.send(CHUNKED + b"%x\r\n%s\r\n0\r\nSum: out\r\n\r\n" % (len(request.body), request.body))
 
     origin.handle("/a", answer)
-    response = proxy.request("POST", "/a", {"Transfer-Encoding": "chunked"}, b"2\r\nab\r\n1\r\nc\r\n0\r\nSum: in\r\n\r\n")
+    response = proxy.request(
+        "POST", "/a", {"Transfer-Encoding": "chunked"}, b"2\r\nab\r\n1\r\nc\r\n0\r\nSum: in\r\n\r\n"
+    )
     assert (response.body, response.headers["Sum"], origin.requests[0].headers["Sum"]) == (b"abc", "out", "in")
 
 
@@ -227,7 +237,9 @@ def test_bad_requests_are_refused_and_their_connections_closed(proxy, origin):
     assert origin.requests == []
 
 
-@pytest.mark.parametrize("body", [b"zz\r\n", b"1\r\nab\r\n0\r\n\r\n", b"10000000000000001\r\na\r\n0\r\n\r\n", b"1\na\n0\n\n"])
+@pytest.mark.parametrize(
+    "body", [b"zz\r\n", b"1\r\nab\r\n0\r\n\r\n", b"10000000000000001\r\na\r\n0\r\n\r\n", b"1\na\n0\n\n"]
+)
 def test_a_malformed_chunk_gets_400(proxy, origin, body):
     origin.handle("/a", echo)
     assert proxy.request("POST", "/a", {"Transfer-Encoding": "chunked"}, body).status == 400

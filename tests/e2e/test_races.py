@@ -65,7 +65,9 @@ def test_when_the_origin_dies_mid_body_nothing_is_stored_and_all_finish(gateway,
 @pytest.mark.parametrize(
     ("write", "expected"), [("DELETE FROM products", (404, None)), ("UPDATE products SET price = 8", (200, 8))]
 )
-def test_a_fill_that_a_write_overtook_serves_no_later_request(start_gateway, origin, database, background, write, expected):
+def test_a_fill_that_a_write_overtook_serves_no_later_request(
+    start_gateway, origin, database, background, write, expected
+):
     gateway, replica = start_gateway(), start_gateway()
     hold = origin.hold(PATH)
     first = background(gateway.get, PATH)
@@ -81,7 +83,9 @@ def test_a_fill_that_a_write_overtook_serves_no_later_request(start_gateway, ori
 def test_a_null_that_an_insert_overtook_serves_no_later_request(start_gateway, database, origin, background):
     # The lookup has its snapshot, in which the row is hidden, and then waits for a lock that the test holds.
     database.execute("UPDATE products SET hidden = true WHERE id = 7")
-    gateway = start_gateway({"where": "(id <> 7 OR pg_advisory_xact_lock_shared(1)::text = '') IS DISTINCT FROM hidden"})
+    gateway = start_gateway(
+        {"where": "(id <> 7 OR pg_advisory_xact_lock_shared(1)::text = '') IS DISTINCT FROM hidden"}
+    )
     blocker = database.connect()
     blocker.cursor().execute("SELECT pg_advisory_lock(1)")
     first = background(gateway.get, PATH)

@@ -123,7 +123,10 @@ def test_key_types(start_gateway, database, origin, column, present, absent, opt
 def test_a_composite_key_from_two_segments(start_gateway, database, origin):
     key_set(database, origin, "a int, b int", "(1, 23)", ["/orders/1/items/23"])
     gateway = start_gateway(routes=[{"path": "/orders/{a}/items/{b}", "table": "things", "column": ["a", "b"]}])
-    assert details(gateway, "/orders/1/items/23", "/orders/12/items/3", "/orders/23/items/1") == ["origin"] + ["filter"] * 2
+    assert (
+        details(gateway, "/orders/1/items/23", "/orders/12/items/3", "/orders/23/items/1")
+        == ["origin"] + ["filter"] * 2
+    )
     database.execute("INSERT INTO things VALUES (12, 3)")
     assert details(gateway, "/orders/12/items/3") == ["origin"]
 

@@ -1,4 +1,6 @@
 // What witnesses say as tables change, and as the feed breaks.
+#include <fmt/core.h>
+
 #include <array>
 #include <future>
 #include <random>
@@ -60,10 +62,10 @@ TEST(Presence, CountingFilterMatchesTheTableThroughSwapsDuplicatesAndRebuilds) {
     const std::string a = std::to_string(random() % kKeys);
     const std::string b = std::to_string(random() % kKeys);
     const std::array statements{
-        "INSERT INTO products VALUES (" + a + "), (" + b + ")",
-        "DELETE FROM products WHERE id = " + a,
-        "DELETE FROM products WHERE ctid = (SELECT min(ctid) FROM products WHERE id = " + a + ")",
-        "UPDATE products SET id = " + a + " + " + b + " - id WHERE id IN (" + a + ", " + b + ")",
+        fmt::format("INSERT INTO products VALUES ({}), ({})", a, b),
+        fmt::format("DELETE FROM products WHERE id = {}", a),
+        fmt::format("DELETE FROM products WHERE ctid = (SELECT min(ctid) FROM products WHERE id = {})", a),
+        fmt::format("UPDATE products SET id = {0} + {1} - id WHERE id IN ({0}, {1})", a, b),
     };
     shop.run(statements.at(random() % statements.size()));
     for (const std::string& key : {a, b}) {

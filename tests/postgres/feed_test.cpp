@@ -82,7 +82,7 @@ TEST_F(FeedTest, GivesTheSameKeysAsTheLoaderForAnyText) {
   Counts composite;
   for (const std::string tag : {"", "\\N", "a\tb\nc\r\\t\\", "\b\f\v'\"", "żółć 🌸", "\\.", "\ns\t1"}) {
     app.run("INSERT INTO tags VALUES ('A0EEBC999C0B4EF8BB6D6BB9BD380A11', $q$" + tag + "$q$)");
-    single[tag] = composite[owner + kKeySeparator + tag] = 1;
+    single[tag] = composite[(owner + kKeySeparator).append(tag)] = 1;
   }
   app.run("INSERT INTO tags VALUES (NULL, NULL)");
   EXPECT_EQ(follower.poll(), single);
