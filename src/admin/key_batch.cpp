@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/basic_parser_impl.hpp>
+#include <boost/json/src.hpp>
+#include <utility>
 
 #include "admin/call.hpp"
 
@@ -10,48 +12,66 @@ namespace bloomgate::admin {
 namespace {
 
 // Builds no document, and stops at the first thing that is out of place or past a limit.
-class BatchReader final : public Json::json_sax_t {
+// It is a handler for Boost.JSON, whose parser reads long strings several times faster than nlohmann's.
+class BatchReader {
  public:
+  using Text = boost::json::string_view;
+  using Fault = boost::system::error_code;
+
+  // The body's own limit bounds all four.
+  static constexpr std::size_t max_object_size = KeyBatch::kMaxBodyBytes;
+  static constexpr std::size_t max_array_size = KeyBatch::kMaxBodyBytes;
+  static constexpr std::size_t max_key_size = KeyBatch::kMaxBodyBytes;
+  static constexpr std::size_t max_string_size = KeyBatch::kMaxBodyBytes;
+
+  explicit BatchReader(std::size_t body_bytes) { batch_.parts.buffer().reserve(body_bytes); }
+
   KeyBatch finish() && {
     if (!has_keys_) refuse_here();
     return std::move(batch_);
   }
 
-  bool null() override { refuse_here(); }
-  bool boolean(bool /*value*/) override { refuse_here(); }
-  bool binary(binary_t& /*value*/) override { refuse_here(); }
-  bool number_integer(number_integer_t value) override { return add_part(fmt::format_int(value)); }
-  bool number_unsigned(number_unsigned_t value) override { return add_part(fmt::format_int(value)); }
-  bool number_float(number_float_t /*value*/, const string_t& text) override { return add_part(text); }
+  static bool on_document_begin(Fault&) { return true; }
+  static bool on_document_end(Fault&) { return true; }
+  bool on_comment_part(Text, Fault&) { refuse_here(); }
+  bool on_comment(Text, Fault&) { refuse_here(); }
+  bool on_null(Fault&) { refuse_here(); }
+  bool on_bool(bool, Fault&) { refuse_here(); }
 
-  bool string(string_t& text) override {
-    if (place_ != Place::at_key_set) return add_part(text);
-    batch_.key_set = text;
+  bool on_number_part(Text piece, Fault&) { return hold(piece); }
+  bool on_int64(std::int64_t, Text last, Fault&) { return add_part(last); }
+  bool on_uint64(std::uint64_t, Text last, Fault&) { return add_part(last); }
+  bool on_double(double, Text last, Fault&) { return add_part(last); }
+
+  bool on_string_part(Text piece, std::size_t, Fault&) { return hold(piece); }
+  bool on_string(Text last, std::size_t, Fault&) {
+    if (place_ != Place::at_key_set) return add_part(last);
+    batch_.key_set = take_whole(last);
     return move_to(Place::in_object);
   }
 
-  bool start_object(std::size_t /*size*/) override {
+  bool on_object_begin(Fault&) {
     if (place_ != Place::outside) refuse_here();
     return move_to(Place::in_object);
   }
-  bool end_object() override { return move_to(Place::outside); }
+  bool on_object_end(std::size_t, Fault&) { return move_to(Place::outside); }
 
-  bool key(string_t& name) override {
+  bool on_key_part(Text piece, std::size_t, Fault&) { return hold(piece); }
+  bool on_key(Text last, std::size_t, Fault&) {
+    const std::string name = take_whole(last);
     if (name == "key_set" && !batch_.key_set) return move_to(Place::at_key_set);
     if (name == "keys" && !std::exchange(has_keys_, true)) return move_to(Place::at_keys);
     refuse_here();
   }
 
-  bool start_array(std::size_t /*size*/) override {
+  bool on_array_begin(Fault&) {
     if (place_ == Place::at_keys) return move_to(Place::in_keys);
     if (place_ != Place::in_keys) refuse_here();
     begin_key();
     return move_to(Place::in_composite);
   }
-  bool end_array() override { return move_to(place_ == Place::in_composite ? Place::in_keys : Place::in_object); }
-
-  bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& /*fault*/) override {
-    throw Refusal(400, fmt::format("the body is not JSON in UTF-8, at byte {}", position));
+  bool on_array_end(std::size_t, Fault&) {
+    return move_to(place_ == Place::in_composite ? Place::in_keys : Place::in_object);
   }
 
  private:
@@ -62,6 +82,13 @@ class BatchReader final : public Json::json_sax_t {
     return true;
   }
 
+  // Text with escapes arrives in pieces.
+  bool hold(std::string_view piece) {
+    held_ += piece;
+    return true;
+  }
+  std::string take_whole(std::string_view last) { return std::exchange(held_, {}).append(last); }
+
   void begin_key() {
     if (batch_.part_counts.size() == KeyBatch::kMaxKeys) {
       throw Refusal(413, fmt::format("at most {} keys fit in one request", KeyBatch::kMaxKeys));
@@ -69,16 +96,15 @@ class BatchReader final : public Json::json_sax_t {
     batch_.part_counts.push_back(0);
   }
 
-  bool add_part(const fmt::format_int& number) { return add_part(std::string_view(number.data(), number.size())); }
-
-  bool add_part(std::string_view text) {
+  bool add_part(std::string_view last) {
     if (place_ == Place::in_keys) {
       begin_key();
     } else if (place_ != Place::in_composite || batch_.part_counts.back() == KeyBatch::kMaxParts) {
       refuse_here();
     }
     ++batch_.part_counts.back();
-    batch_.parts.buffer() += text;
+    batch_.parts.buffer().append(held_).append(last);
+    held_.clear();
     batch_.parts.end_item();
     return true;
   }
@@ -93,6 +119,7 @@ class BatchReader final : public Json::json_sax_t {
   }
 
   KeyBatch batch_;
+  std::string held_;
   Place place_ = Place::outside;
   bool has_keys_ = false;
 };
@@ -111,9 +138,15 @@ std::vector<std::string_view> TextList::views() const {
 }
 
 KeyBatch KeyBatch::parse(std::string_view body) {
-  BatchReader reader;
-  Json::sax_parse(body, &reader);
-  return std::move(reader).finish();
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::size_t read = body.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
+  boost::json::basic_parser<BatchReader> parser({}, body.size());
+  BatchReader::Fault fault;
+  read += parser.write_some(false, body.data() + read, body.size() - read, fault);
+  if (fault || read != body.size()) {
+    throw Refusal(400, fmt::format("the body is not JSON in UTF-8, at byte {}", read + 1));
+  }
+  return std::move(parser.handler()).finish();
 }
 
 }  // namespace bloomgate::admin

@@ -65,10 +65,26 @@ TEST(KeyBatch, KeepsEachKeysSpelling) {
   EXPECT_THAT(batch.part_counts, ElementsAre(1, 1, 2, 1, 1));
 }
 
+TEST(KeyBatch, JoinsTheEscapedPiecesOfLongText) {
+  std::string escaped;
+  std::string text;
+  for (int i = 0; i < 3000; ++i) {
+    escaped += R"(a\/\u00e9\ud83d\ude00)";
+    text += "a/é😀";
+  }
+  const KeyBatch batch = KeyBatch::parse(
+      "\xEF\xBB\xBF" + fmt::format(R"({{"key_\u0073et": "{0}", "keys": ["{0}", "", -0.50e1, "b"]}} )", escaped));
+  EXPECT_EQ(batch.key_set, text);
+  EXPECT_THAT(batch.parts.views(), ElementsAre(text, "", "-0.50e1", "b"));
+}
+
 TEST(KeyBatch, SaysWhatIsWrong) {
   EXPECT_THAT(fault_in(R"({"keys": [1, null]})"), HasSubstr("400 keys[1] must be"));
   EXPECT_THAT(fault_in(R"({"keys": [1, [[2]]]})"), HasSubstr("400 keys[1] must be"));
-  EXPECT_THAT(fault_in(R"({"keys": [1)"), HasSubstr("400 the body is not JSON"));
+  for (const char* body : {"", R"({"keys": [1)", R"({"keys": []} 1)", "{\"keys\": [\"\xff\"]}",
+                           R"({"keys": ["\ud83d"]})", R"({"keys": [007]})"}) {
+    EXPECT_THAT(fault_in(body), HasSubstr("400 the body is not JSON")) << body;
+  }
   for (const char* body :
        {"[1]", "{}", R"({"keys": 1})", R"({"keys": [], "keys": []})", R"({"keys": [], "key_set": 1})"}) {
     EXPECT_THAT(fault_in(body), HasSubstr("400 the body must be")) << body;
