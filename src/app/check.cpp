@@ -4,11 +4,14 @@
 
 #include <array>
 #include <cstdlib>
+#include <future>
+#include <set>
 
 #include "app/database_checks.hpp"
 #include "app/origin_survey.hpp"
 #include "app/terminal.hpp"
 #include "base/random.hpp"
+#include "gateway/keys.hpp"
 #include "redis/client.hpp"
 
 namespace bloomgate::app {
@@ -21,6 +24,8 @@ class Checklist {
   explicit Checklist(std::string config_path) : config_path_(std::move(config_path)) {}
 
   void add(std::string_view subject, const Finding& finding) {
+    // One cause, such as a missing feed, can fail a test for each table.
+    if (!shown_.emplace(subject, finding.text).second) return;
     constexpr std::array kLabels{"ok", "WARN", "FAIL"};
     const auto level = static_cast<std::size_t>(finding.level);
     ++counts_.at(level);
@@ -49,6 +54,7 @@ class Checklist {
  private:
   std::string config_path_;
   std::array<int, 3> counts_{};
+  std::set<std::pair<std::string, std::string>> shown_;
 };
 
 std::string check_certificates(const gateway::Settings& settings) {
@@ -76,6 +82,25 @@ std::string check_server(postgres::Catalog& catalog) {
   }
 }
 
+// Not among the checks before serving, since a gateway does without its preload.
+std::string check_preload(const keyset::RegistryOptions& options, const gateway::RouteSettings& route) {
+  using Pool = postgres::LookupPool;
+  std::promise<std::pair<std::vector<std::string>, std::string>> answer;
+  Pool pool({.connection_string = options.connection_string, .connections = 1, .timeout = options.lookup_timeout});
+  pool.list_keys(route.preload->query, 1, std::make_shared<Pool::Executor>([](const Pool::Task& task) { task(); }),
+                 [&answer](std::vector<std::string> keys, std::string failure) {
+                   answer.set_value({std::move(keys), std::move(failure)});
+                 });
+  const auto [keys, failure] = answer.get_future().get();
+  if (!failure.empty()) throw SetupError("preload: " + failure);
+  if (keys.empty()) return "preload.query works, and names no key yet";
+  const postgres::Source& source = route.watch.keys.source;
+  if (gateway::split_key(keys.front()).size() != source.columns.size()) {
+    throw SetupError(fmt::format("preload.query must select the key's columns and no others: {}", describe(source)));
+  }
+  return "preload.query works";
+}
+
 std::vector<Finding> survey_route(const Config& config, const admin::KeySetSettings& set, postgres::Catalog& catalog) {
   const postgres::Source& source = set.watch.keys.source;
   std::vector<Finding> findings;
@@ -97,6 +122,9 @@ void check_key_set(Checklist& list, const Config& config, const admin::KeySetSet
   const std::vector<DatabaseCheck> checks = database_checks(config, set);
   for (const DatabaseCheck& test : checks) {
     if (!list.passes(set.name, [&] { return test(catalog); }) && &test == &checks.front()) return;
+  }
+  if (const gateway::RouteSettings* route = find_route(config, set.name); route != nullptr && route->preload) {
+    list.passes(set.name, [&] { return check_preload(config.registry, *route); });
   }
   for (const Finding& finding : survey_route(config, set, catalog)) list.add(set.name, finding);
 }

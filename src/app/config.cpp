@@ -58,6 +58,19 @@ void expand_all(Json& value, const std::string& path, const Environment& environ
   }
 }
 
+net::Endpoint endpoint(const Field& field) {
+  const auto parsed = net::Endpoint::parse(field.text());
+  if (!parsed) field.refuse("must be a host and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::1]:8080");
+  return *parsed;
+}
+
+admin::Options admin_options(const Field& field) {
+  admin::Options options;
+  if (field["listen"]) options.listen = endpoint(field["listen"]);
+  field["token"].read(options.token);
+  return options;
+}
+
 class ConfigReader {
  public:
   ConfigReader(const Json& document, const std::string& directory) : top_(&document), directory_(directory) {}
@@ -78,12 +91,6 @@ class ConfigReader {
 
  private:
   std::string file_name(const Field& field) const { return field ? (directory_ / field.text()).string() : ""; }
-
-  static net::Endpoint endpoint(const Field& field) {
-    const auto parsed = net::Endpoint::parse(field.text());
-    if (!parsed) field.refuse("must be a host and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::1]:8080");
-    return *parsed;
-  }
 
   net::TlsTrust trust(const Field& field) const {
     net::TlsTrust trust{.ca_file = file_name(field["ca_file"])};
@@ -212,9 +219,7 @@ class ConfigReader {
   }
 
   void read_admin(const Field& field) {
-    admin::Options& options = config_.admin;
-    if (field["listen"]) options.listen = endpoint(field["listen"]);
-    field["token"].read(options.token);
+    const admin::Options& options = config_.admin = admin_options(field);
     if (options.token.empty() && !admin::is_loopback(options.listen.host)) {
       field["token"].refuse("is required unless admin.listen is a loopback address");
     }
@@ -267,6 +272,19 @@ Config load_config(const std::string& path) {
     return parse_config(text, std::filesystem::absolute(path).parent_path(), process_variable);
   } catch (const SetupError& fault) {
     throw SetupError(fmt::format("{}: {}", path, fault.what()));
+  }
+}
+
+admin::Options load_admin_options(const std::string& path) {
+  try {
+    const Json document = parse_jsonc(read_file(path));
+    Json section = document.contains("admin") ? document.at("admin") : Json::object();
+    expand_all(section, "admin", process_variable);
+    check_against_schema(section, "admin");
+    return admin_options(Field(&section, "admin"));
+  } catch (const SetupError& fault) {
+    throw SetupError(
+        fmt::format("{}: {}; give --config FILE, or reach the gateway with --admin URL", path, fault.what()));
   }
 }
 

@@ -30,6 +30,9 @@ Config parse_config(std::string_view text, const std::string& directory, const E
 // The same, with this process's environment, and the file's name before the message.
 Config load_config(const std::string& path);
 
+// Reads only "admin", so that the kill switch works despite a fault elsewhere, and without the other secrets.
+admin::Options load_admin_options(const std::string& path);
+
 // The fields that differ between the two and cannot change while the program runs.
 std::vector<std::string_view> changes_needing_restart(const Config& running, const Config& wanted);
 

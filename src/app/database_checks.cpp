@@ -24,6 +24,30 @@ std::string check_keys(postgres::Catalog& catalog, const keyset::KeySetSpec& key
                      admin::describe(types));
 }
 
+// Empty if they cannot be told. The feed needs no right to read such a table, and its check names other faults.
+std::vector<postgres::KeyType> types_if_readable(postgres::Catalog& catalog, const postgres::Source& source) {
+  try {
+    return catalog.key_types(source);
+  } catch (const SetupError&) {
+    return {};
+  }
+}
+
+// Keys are compared as text, so a text column may hold either of the other types.
+void check_dependency(postgres::Catalog& catalog, const postgres::Source& dependency, const postgres::Source& main) {
+  if (dependency.columns.empty()) return;
+  const auto types = types_if_readable(catalog, dependency);
+  const auto key_types = catalog.key_types(main);
+  const auto can_be_equal = [](postgres::KeyType one, postgres::KeyType other) {
+    return one == other || one == postgres::KeyType::text || other == postgres::KeyType::text;
+  };
+  if (types.empty() || std::ranges::equal(types, key_types, can_be_equal)) return;
+  throw SetupError(fmt::format(
+      R"(depends_on: {} is of type {}, so it never equals the key, of type {}: name the column that refers to the key, )"
+      R"(or leave "column" out)",
+      describe(dependency), admin::describe(types), admin::describe(key_types)));
+}
+
 bool has_same_needs(const Config& config, const admin::KeySetSettings& set, const Config& proven) {
   const gateway::RouteSettings* route = find_route(config, set.name);
   if (route == nullptr) return std::ranges::count(proven.key_sets, set.watch, &admin::KeySetSettings::watch) > 0;
@@ -39,7 +63,10 @@ std::vector<DatabaseCheck> database_checks(const Config& config, const admin::Ke
   const keyset::WatchSpec& watch = set.watch;
   std::vector<DatabaseCheck> checks;
   checks.emplace_back([&watch, route = find_route(config, set.name)](postgres::Catalog& catalog) {
-    return check_keys(catalog, watch.keys, route);
+    std::string found = check_keys(catalog, watch.keys, route);
+    for (const postgres::Source& dependency : watch.depends_on)
+      check_dependency(catalog, dependency, watch.keys.source);
+    return found;
   });
   for (const postgres::Source& source : fed_sources(watch)) {
     checks.emplace_back([source](postgres::Catalog& catalog) {

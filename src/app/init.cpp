@@ -68,9 +68,17 @@ std::vector<std::string> text_parts(const std::vector<std::string>& keys, const 
   return texts;
 }
 
+http::Origin parse_upstream(const std::string& url) {
+  try {
+    return http::Origin::parse(url);
+  } catch (const SetupError& fault) {
+    throw SetupError(fmt::format("--upstream: {}", fault.what()));
+  }
+}
+
 Proposal investigate(const InitOptions& options) {
   Proposal found;
-  found.origin.origins = {http::Origin::parse(options.upstream)};
+  found.origin.origins = {parse_upstream(options.upstream)};
   postgres::Catalog catalog(options.postgres);
   found.table = catalog.table(options.table);
   found.can_have_feed = found.table.can_have_feed && !catalog.server().is_standby;
@@ -168,6 +176,8 @@ void write_route(ConfigText& out, const Proposal& found) {
   }
   if (found.can_have_feed) {
     write_dependencies(out, found);
+    out.comment("If no trigger may be installed, drop any depends_on, and let answers lag by a bound of your choice:");
+    out.comment(R"("feed": "none", "max_staleness_ms": 60000,)");
   } else {
     out.comment("A view or a standby cannot have triggers, so answers may lag behind commits by this much.");
     out.field("feed", literal("none"));

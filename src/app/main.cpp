@@ -89,7 +89,8 @@ class CommandLine {
     propose.add_option("--upstream", init_.upstream, "The origin")->type_name("URL")->required();
     propose.add_option("--table", init_.table, "The table, optionally with its schema")->required();
     propose.add_option("--path", init_.path, "The path's template, such as '/products/{id}'")->required();
-    propose.add_option("--column", init_.columns, "The key's columns; default: the placeholders, or the primary key");
+    propose.add_option("--column", init_.columns, "The key's columns; default: the placeholders, or the primary key")
+        ->delimiter(',');
 
     CLI::App& add_feed = add_with_config("install", "Add the change feed to the database", [this] {
       install(install_);

@@ -53,7 +53,7 @@ class Client {
  public:
   explicit Client(const Options& options) : prints_json_(options.json) {
     if (options.admin_url.empty()) {
-      const admin::Options admin = load_config(options.config_path).admin;
+      const admin::Options admin = load_admin_options(options.config_path);
       origin_.endpoint = reachable(admin.listen);
       token_ = admin.token;
     } else {

@@ -52,6 +52,19 @@ std::string suggestion_for(std::string_view unknown, const Json& fields) {
   return fmt::format("the fields here are {}", fmt::join(names, ", "));
 }
 
+const Json& resolved(const Json& rules) {
+  if (!rules.contains("$ref")) return rules;
+  return resolved(root_schema().at(Json::json_pointer(rules.at("$ref").get<std::string>().substr(1))));
+}
+
+std::string advice_on(const std::string& unknown, const Json& fields) {
+  const Json& top_fields = root_schema().at("properties");
+  const Json& route_fields = resolved(top_fields.at("routes").at("items")).at("properties");
+  if (&fields == &top_fields && route_fields.contains(unknown)) return "it belongs in a route";
+  if (&fields == &route_fields && top_fields.contains(unknown)) return "it belongs at the top level";
+  return suggestion_for(unknown, fields);
+}
+
 bool has_type(const Json& value, const std::string& type) {
   if (type == "integer") return value.is_number() && std::trunc(value.get<double>()) == value.get<double>();
   return type == value.type_name();
@@ -118,7 +131,7 @@ void check_object(const Json& object, const Json& rules, const std::string& path
     } else if (const Json& fields = rules.at("properties"); fields.contains(name)) {
       check(value, fields.at(name), field_path(path, name));
     } else {
-      refuse(field_path(path, name), fmt::format("unknown field; {}", suggestion_for(name, fields)));
+      refuse(field_path(path, name), fmt::format("unknown field; {}", advice_on(name, fields)));
     }
   }
   for (const std::string& name : rules.value("required", std::vector<std::string>{})) {
@@ -127,10 +140,7 @@ void check_object(const Json& object, const Json& rules, const std::string& path
 }
 
 void check(const Json& value, const Json& rules, const std::string& path) {
-  if (rules.contains("$ref")) {
-    const Json::json_pointer target(rules.at("$ref").get<std::string>().substr(1));
-    return check(value, root_schema().at(target), path);
-  }
+  if (rules.contains("$ref")) return check(value, resolved(rules), path);
   if (rules.contains("enum")) return check_choice(value, rules.at("enum"), path);
   check_type(value, rules.at("type"), path);
   if (value.is_number()) check_number(value, rules, path);
@@ -143,6 +153,10 @@ void check(const Json& value, const Json& rules, const std::string& path) {
 
 void check_against_schema(const Json& document) {
   check(document, root_schema(), "");
+}
+
+void check_against_schema(const Json& value, const std::string& field) {
+  check(value, root_schema().at("properties").at(field), field);
 }
 
 }  // namespace bloomgate::app

@@ -44,13 +44,14 @@ std::string key_set_text(const Json& set) {
   const Json& filter = set.at("filter");
   const Json& verification = filter.at("last_verification");
   const Json& next_rebuild = filter.at("next_rebuild");
-  const auto percent = [&](const char* name) { return filter.at(name).get<double>() * 100; };
   return fmt::format("\n{}: {}\n", text_of(set.at("name")),
                      set.at("protecting") ? "protecting" : "NOT PROTECTING: " + text_of(set.at("why_not"))) +
          row("fault", text_of(filter.at("setup_fault"))) +
-         row("filter", fmt::format("{} keys in {}, {:.0f}% full, {:.2g}% false positives (target {:.2g}%)",
-                                   with_commas(filter.at("keys")), size_text(filter.at("bytes")), percent("fill"),
-                                   percent("estimated_false_positive_rate"), percent("target_false_positive_rate"))) +
+         row("filter",
+             fmt::format("{} keys in {}, {:.0f}% full, {} false positives (target {})", with_commas(filter.at("keys")),
+                         size_text(filter.at("bytes")), filter.at("fill").get<double>() * 100,
+                         percent_text(filter.at("estimated_false_positive_rate")),
+                         percent_text(filter.at("target_false_positive_rate")))) +
          row("loading", load_text(filter)) +
          row("last build", verification.is_null() ? "" : verification_text(verification)) +
          row("next rebuild", next_rebuild.is_null() ? "" : text_of(next_rebuild));
@@ -65,7 +66,7 @@ std::string observation_text(const Json& route) {
                                                       count("disagreed_on_content")));
   for (const Json& seen : route.at("disagreements")) {
     text +=
-        row("", fmt::format("{} {}: expected {}, the origin answered {}", text_of(seen.at("time")),
+        row("", fmt::format("{} {}: expected {}, but the origin answered {}", text_of(seen.at("time")),
                             text_of(seen.at("path")), text_of(seen.at("expected")), seen.at("origin_status").dump()));
   }
   return text;

@@ -22,6 +22,15 @@ std::string size_text(std::uint64_t bytes) {
   return kilobytes < 1024 ? fmt::format("{:.1f} KB", kilobytes) : fmt::format("{:.1f} MB", kilobytes / 1024);
 }
 
+std::string percent_text(double share) {
+  constexpr double kLeastShare = 1e-8;
+  if (share > 0 && share < kLeastShare) return "under " + percent_text(kLeastShare);
+  std::string digits = fmt::format("{:.6f}", share * 100);
+  digits.erase(digits.find_last_not_of('0') + 1);
+  if (digits.ends_with('.')) digits.pop_back();
+  return digits + '%';
+}
+
 std::string duration_text(double seconds) {
   if (seconds < 1) return fmt::format("{:.0f} ms", seconds * 1000);
   if (seconds < 120) return fmt::format("{:.1f} s", seconds);

@@ -12,6 +12,7 @@ std::string printable(std::string_view text);
 
 std::string with_commas(std::uint64_t number);
 std::string size_text(std::uint64_t bytes);
+std::string percent_text(double share);
 std::string duration_text(double seconds);
 
 // "[#####.....]  50%"

@@ -169,6 +169,8 @@ TEST(Config, NamesEachFault) {
       {with(R"("trusted_proxies": ["::1", "x"])"), "trusted_proxies[1]: must be an address"},
       {with(R"("redis": {"url": ["redis://a", "redis://b"]})"), "redis.url: several URLs need"},
       {with(R"("redis": {"url": ["redis://a", "rediss://b"], "cluster": true})"), "redis.url[1]: may differ"},
+      {with(R"("ttl_s": 1)"), "ttl_s: unknown field; it belongs in a route"},
+      {with_route(R"("upstream": "http://a")"), "routes[0].upstream: unknown field; it belongs at the top level"},
       {with_route(R"("ttl": 1)"), "routes[0].ttl: unknown field; did you mean \"ttl_s\"?"},
       {with_route(R"("table": "q")"), "routes[0].table: appears twice"},
       {with_route(R"("mode": "on")"), R"(routes[0].mode: must be one of "enforce", "observe", "off")"},

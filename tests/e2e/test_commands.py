@@ -47,13 +47,15 @@ def test_from_init_to_enforcing(init, make_gateway, database):
 
     before = gateway.command("check")
     assert before.returncode == 1
-    assert re.search(r"FAIL .*bloomgate install --config", before.stdout)
+    assert len(re.findall(r"FAIL .*bloomgate install --config", before.stdout)) == 1
     gateway.install()
     assert "nothing changed" in gateway.command("install").stdout
     assert gateway.command("check").stdout.endswith("Warnings: 0. Faults: 0.\n")
     gateway.start()
     gateway.wait_until_ready()
-    assert "NOT PROTECTING: its mode is observe" in gateway.command("status").stdout
+    status = gateway.command("status").stdout
+    assert "NOT PROTECTING: its mode is observe" in status
+    assert "under 0.000001% false positives (target 0.01%)" in status
     assert "every running replica" in gateway.command("mode", "enforce").stdout
     gateway.learn_404()
     gateway.stop()
@@ -105,6 +107,29 @@ def test_check_names_each_fault_and_its_mend(make_gateway, database, origin):
     assert "hunter2" not in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(("column_type", "can_match"), [("uuid", False), ("text", True), ("smallint", True)])
+def test_a_dependency_must_be_able_to_equal_the_key(make_gateway, database, column_type, can_match):
+    database.execute(f"CREATE TABLE notes (about {column_type})")
+    gateway = make_gateway({"depends_on": [{"table": "notes", "column": "about"}]})
+    gateway.install()
+    assert (gateway.command("check").returncode == 0) == can_match
+    if not can_match:
+        assert "notes (about) is of type uuid" in gateway.command("serve").stderr
+
+
+@pytest.mark.parametrize(
+    ("query", "line"),
+    [
+        ("SELECT id FROM products", "ok .*preload.query works"),
+        ("SELECT id FROM prodcts", "FAIL .*preload.*prodcts"),
+        ("SELECT * FROM products", "FAIL .*the key's columns and no others"),
+    ],
+)
+def test_check_runs_the_preload_query(make_gateway, query, line):
+    gateway = make_gateway({"preload": {"query": query, "host": "shop.test"}})
+    assert re.search(line, gateway.command("check").stdout)
+
+
 @pytest.mark.parametrize("by_script", [True, False])
 def test_an_owner_installs_for_a_role_that_only_reads(make_gateway, database, tmp_path, by_script):
     role = f"reader_{database.name}"
@@ -139,6 +164,14 @@ def test_commands_for_a_running_gateway(start_gateway):
     assert "another token" in run_bloomgate(*by_url, env={"BLOOMGATE_ADMIN_TOKEN": "wrong"}).stderr
     gateway.stop()
     assert "is bloomgate serving?" in gateway.command("status").stderr
+
+
+def test_the_kill_switch_needs_only_the_configs_admin_section(gateway):
+    gateway.write_config(postgres="${NOT_SET_IN_THIS_SHELL}", rotes=[])
+    assert gateway.command("mode", "off").returncode == 0
+    assert gateway.route_status()["mode"] == "off"
+    gateway.config_path.write_text("{")
+    assert "--admin URL" in gateway.command("mode", "off").stderr
 
 
 def test_a_rebuild_shows_a_bar_on_a_terminal(gateway):

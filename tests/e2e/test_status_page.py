@@ -71,6 +71,7 @@ def test_it_shows_live_traffic_and_trouble(gateway, visit):
     page.wait_for(".stage.memory > :last-child strong", "3")
     page.wait_for("#bypasses", "x-api-key")
     page.wait_for(".facts", "100 rows")
+    page.wait_for(".facts", "< 0.000001%")
     gateway.stop()
     page.wait_for("#health", "Unreachable")
 

@@ -25,7 +25,13 @@ export function setBadge(badge, text, tone) {
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 export const count = (number) => Math.round(number).toLocaleString("en");
 export const compact = (number) => number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-export const percent = (share) => share.toLocaleString("en", { style: "percent", maximumSignificantDigits: 3 });
+
+// A filter that is nearly empty has an error rate with some twenty zeros.
+const LEAST_SHARE = 1e-8;
+export function percent(share) {
+  if (share > 0 && share < LEAST_SHARE) return `< ${percent(LEAST_SHARE)}`;
+  return share.toLocaleString("en", { style: "percent", maximumSignificantDigits: 3 });
+}
 
 function inUnits(value, units) {
   const [scale, unit] = units.findLast(([least]) => value >= least) ?? units[0];
