@@ -202,7 +202,8 @@ void Visit::share(const cache::EntryPtr& entry, Outcome outcome) {
 }
 
 void Visit::land(Landing landing) {
-  landing.began = began_;
+  // A 304 is only as good as the stamp of the entry that it confirms: a row can change while its validators do not.
+  landing.began = progress_.revalidates ? Instant::min() : began_;
   if (std::exchange(progress_.leads, false)) worker_.commons.flights.land(cache_key_.text, landing);
 }
 
