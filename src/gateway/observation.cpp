@@ -66,7 +66,7 @@ class Comparison final : public Task, keyset::Fence::Waiter {
     const int status = record_.response.status;
     const bool is_comparable = status != 304 && status != 206 && status < 500;
     const bool is_same = status == entry.status && (record_.request.is_head() || record_.body == entry.body);
-    if (is_comparable && !is_same) disagree(Event::disagreed_on_content, "another answer, from the cache");
+    if (is_comparable && !is_same) disagree(Event::disagreed_on_content, "the cached answer, which differs");
     finish();
   }
 

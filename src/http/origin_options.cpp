@@ -15,7 +15,7 @@ Origin Origin::parse(std::string_view url) {
     throw SetupError("expected a URL such as http://127.0.0.1:3000");
   }
   if (parsed->has_userinfo()) throw SetupError("the URL must hold no user or password");
-  if (parsed->encoded_path().size() > 1 || parsed->has_query() || parsed->has_fragment()) {
+  if ((!parsed->path().empty() && parsed->path() != "/") || parsed->has_query() || parsed->has_fragment()) {
     throw SetupError("the URL must end after the host and port: requests keep their own path");
   }
   const bool secure = parsed->scheme_id() == scheme::https;

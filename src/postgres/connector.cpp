@@ -34,7 +34,10 @@ bool is_refused_login(PGconn* handle, std::string_view message) {
 Handle checked(Handle handle) {
   if (PQstatus(handle.get()) != CONNECTION_OK) {
     const std::string reason = one_line(PQerrorMessage(handle.get()));
-    if (is_refused_login(handle.get(), reason)) throw SetupError("PostgreSQL refused the login: " + reason);
+    if (is_refused_login(handle.get(), reason)) {
+      throw SetupError("PostgreSQL refused the login: " + reason +
+                       ". Correct \"postgres\", or give the password in PGPASSWORD or ~/.pgpass");
+    }
     throw Outage("cannot connect to PostgreSQL: " + reason);
   }
   if (PQserverVersion(handle.get()) < kOldestServer) throw SetupError("bloomgate needs PostgreSQL 13 or later");

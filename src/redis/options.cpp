@@ -26,9 +26,10 @@ Options Options::parse(std::string_view url) {
     throw SetupError("a colon must come before the password, as in redis://:password@host");
   }
 
-  if (const std::string path = parsed->path(); path.size() > 1) {
+  if (const std::string path = parsed->path(); !path.empty() && path != "/") {
     const auto database = parse_number<int>(std::string_view(path).substr(1));
-    if (!database || *database < 0) throw SetupError("the path must be a database's number, as in /0");
+    if (path.front() != '/' || !database || *database < 0)
+      throw SetupError("the path must be a database's number, as in /0");
     options.database = *database;
   }
   return options;

@@ -116,7 +116,8 @@ TEST(ClientAddress, IsTheNearestHopThatIsNotTrusted) {
 TEST(Origin, IsASchemeHostAndPort) {
   EXPECT_EQ(Origin::parse("https://api.internal/"), (Origin{{"api.internal", 443}, true}));
   EXPECT_EQ(Origin::parse("http://[::1]:3000").authority(), "[::1]:3000");
-  for (const char* url : {"localhost:3000", "ftp://a", "http://", "http://a/api", "http://u:p@a", "http://a:99999"}) {
+  for (const char* url :
+       {"localhost:3000", "ftp://a", "http://", "http://a/api", "http://u:p@a", "http://a:99999", "http://a:80x"}) {
     EXPECT_THROW(Origin::parse(url), SetupError) << url;
   }
 }

@@ -30,7 +30,8 @@ TEST(Url, GivesEveryPart) {
 TEST(Url, IsRefusedWithoutRepeatingThePassword) {
   for (const char* url : {"", "cache:6379", "http://:hunter2@cache", "redis://:hunter2@", "redis://hunter2@cache",
                           "redis://:hunter2@cache:0", "redis://:hunter2@cache:70000", "redis://:hunter2@cache/x",
-                          "redis://:hunter2@cache/-1", "redis://:hunter2#@cache", "redis://cache?password=hunter2"}) {
+                          "redis://:hunter2@cache:1x9", "redis://:hunter2@cache/-1", "redis://:hunter2#@cache",
+                          "redis://cache?password=hunter2"}) {
     EXPECT_THAT([&] { Options::parse(url); }, testing::ThrowsMessage<SetupError>(Not(HasSubstr("hunter2")))) << url;
   }
 }
