@@ -81,6 +81,7 @@ class Proofreader final : public Json::json_sax_t {
 
   // The library's message is "[id] where - what; last read: 'text'". Only "what" is safe to show.
   bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& failure) override {
+    if (text_.empty()) refuse_at(text_, 0, "unexpected end of input");  // versions of the library word this differently
     std::string_view fault = failure.what();
     fault = fault.substr(0, fault.find("; last read"));
     const std::size_t dash = fault.find(" - ");
