@@ -9,6 +9,16 @@
 #include <vector>
 
 namespace bloomgate::postgres {
+namespace {
+
+// Closing it then sends a reset. After a plain close, a backend that is blocked in sending would keep its locks.
+void cut_off(int socket) {
+  const linger reset{.l_onoff = 1, .l_linger = 0};
+  setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  shutdown(socket, SHUT_RDWR);
+}
+
+}  // namespace
 
 class Watchdog {
  public:
@@ -44,7 +54,7 @@ class Watchdog {
       next_look_ = now + 100ms;
       for (Alarm* alarm : alarms_) {
         if (alarm->deadline_ <= now) {
-          shutdown(alarm->socket_, SHUT_RDWR);
+          cut_off(alarm->socket_);
           alarm->went_off_ = true;
           alarm->deadline_ = Instant::max();
         }
