@@ -75,6 +75,7 @@ Handle Connector::connect(Instant deadline) {
     shared_->connecting = true;
   }
   shared_->changed.wait_until(lock, deadline, [&] { return !shared_->connecting || shared_->interrupted; });
+  if (shared_->interrupted) throw Outage("the call to PostgreSQL was interrupted");
   if (shared_->connecting) throw Outage("cannot connect to PostgreSQL: no answer in time");
   return checked(std::move(shared_->result));
 }
