@@ -163,6 +163,9 @@ def zipf_writes(lab: Lab) -> Iterator[Table]:
     """Zipf traffic, with 1,000 updates a second over the most popular tenth. The peers ignore the updates."""
     with Shop(lab) as shop, scratch_directory() as directory:
         proxies = contenders(shop)
+        everything = [f"/products/{key}" for key in shop.keys]
+        for proxy in proxies:  # to fill the caches, at 10,000 products a second or more
+            put_load(proxy, everything, 1 + len(everything) // 10_000, lab.settings.connections)
         (directory / "update.sql").write_text(
             f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id;\n"
         )

@@ -87,7 +87,10 @@ void Fence::wait(Waiter& waiter, Instant now) {
   fence.port.awaits = poll;
   // Not at once: the requests that were read together with this one can then share the poll.
   fence.loop->post([weak = std::weak_ptr(impl_), poll] {
-    if (const auto impl = weak.lock(); impl && impl->board->next() == poll) impl->board->request();
+    const auto impl = weak.lock();
+    if (!impl) return;
+    // The poll may even have ended before it was awaited, and then has woken nobody.
+    impl->board->next() == poll ? impl->board->request() : impl->release(Instant::min());
   });
 }
 
