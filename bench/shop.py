@@ -119,6 +119,7 @@ class Shop(Resource):
             "key_count": len(self.keys),
             "dictionary_kb": 1024 + len(self.keys) // 6,
             "padding": self.padding,
+            "sendfile": "on" if self.padding > 65_536 else "off",  # whichever is faster for nginx
             "pem": self._pem,
             "nginx_tls": "ssl" if self._tls else "",
             "haproxy_tls": f"ssl crt {self._pem}" if self._tls else "",
