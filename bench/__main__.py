@@ -62,7 +62,7 @@ def parse_options() -> argparse.Namespace:
 
     parser.add_argument("scenarios", nargs="*", default=["headline", "redis-hits"], help="names below, or all")
     setting("seconds", "the length of a round", type=positive)
-    setting("rounds", "how many rounds a median is of", type=positive)
+    setting("rounds", "how many rounds a figure is of", type=positive)
     setting("connections", "of a full load", type=positive)
     setting("products", "rows in the table", type=positive)
     setting("many-connections", "for fence-latency and idle-connections", type=positive)

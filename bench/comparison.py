@@ -1,14 +1,13 @@
 """Scenarios that put the same load on bloomgate and on its peers, in turn."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import median
 from typing import Any
 
 from bench import traffic
 from bench.lab import Lab
-from bench.load import TARGETS_PER_SECOND, Judge, Load, put_load, worst
+from bench.load import TARGETS_PER_SECOND, Judge, Load, put_load, put_load_in_turns, worst
 from bench.results import ANSWERS, CPU, PROXY, Row, Table
 from bench.shop import FLOOR, Bloomgate, Proxy, Shop
 from testbed import Process, scratch_directory
@@ -25,40 +24,49 @@ class Tally:
 
     proxy: Proxy
     loads: list[Load] = field(default_factory=list)
-    postgres_cpu_seconds: list[float] = field(default_factory=list)
     verdicts: list[str] = field(default_factory=list)
 
-    def run_round(self, lab: Lab, judge: Judge, targets: Sequence[str], headers: Mapping[str, str]) -> None:
-        before = lab.postgres.process.cpu_seconds()
-        load = put_load(self.proxy, targets, lab.settings.seconds, lab.settings.connections, headers=headers)
-        self.postgres_cpu_seconds.append(lab.postgres.process.cpu_seconds() - before)
-        self.loads.append(load)
-        self.verdicts.append(judge.verdict(self.proxy, targets, load, lab.settings.connections))
+    def total(self, figure: Callable[[Load], float]) -> float:
+        return sum(map(figure, self.loads))
 
     @property
     def cpu_us(self) -> float:
-        return median(load.cpu_us for load in self.loads)
+        return 1e6 * self.total(lambda load: load.cpu_seconds) / max(1, self.total(lambda load: load.requests))
 
     @property
     def rate(self) -> float:
-        return median(load.rate for load in self.loads)
+        return self.total(lambda load: load.requests) / self.total(lambda load: load.seconds)
+
+    @property
+    def database_share(self) -> float:
+        return self.total(lambda load: load.database_cpu_seconds) / self.total(lambda load: load.seconds)
+
+
+def run_round(
+    lab: Lab, judge: Judge, tallies: Sequence[Tally], targets: Sequence[str], headers: Mapping[str, str]
+) -> None:
+    seconds, connections = lab.settings.seconds, lab.settings.connections
+    proxies = [tally.proxy for tally in tallies]
+    loads = put_load_in_turns(proxies, targets, seconds, connections, lab.postgres.process, headers)
+    for tally, load in zip(tallies, loads, strict=True):
+        tally.loads.append(load)
+        tally.verdicts.append(judge.verdict(tally.proxy, targets, load, connections))
 
 
 def tabulate(title: str, tallies: list[Tally]) -> Table:
-    """Medians. Both ratios are to the best peer by that measure, and above 1 where bloomgate is ahead."""
+    """Means of all rounds. Both ratios are to the best peer by that measure, and above 1 where bloomgate is ahead."""
     peers = [tally for tally in tallies if not isinstance(tally.proxy, Bloomgate) and tally.proxy.name != FLOOR]
     floor = next((tally for tally in tallies if tally.proxy.name == FLOOR), None)
     table = Table(title)
     for tally in tallies:
         row: Row = {PROXY: tally.proxy.name, CPU: tally.cpu_us, "req/s": tally.rate}
-        row["p99 ms"] = median(load.p99_us for load in tally.loads) / 1000
         if isinstance(tally.proxy, Bloomgate):
             if peers:
                 row["CPU ratio"] = min(peer.cpu_us for peer in peers) / tally.cpu_us
                 row["rate ratio"] = tally.rate / max(peer.rate for peer in peers)
             if floor:
                 row["to floor"] = tally.cpu_us / floor.cpu_us
-            row["PostgreSQL % of a core"] = 100 * median(tally.postgres_cpu_seconds) / tally.loads[0].seconds
+            row["PostgreSQL % of a core"] = 100 * tally.database_share
             outcomes = tally.proxy.gateway.outcomes(-1)
             shares = [(name, count / outcomes.total()) for name, count in outcomes.most_common()]
             row["stages"] = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
@@ -84,9 +92,7 @@ def compare(
             if isinstance(tally.proxy, Bloomgate):
                 tally.proxy.gateway.reset_counters()
         for _ in range(settings.rounds):
-            targets = kind(shop, TARGETS_PER_SECOND * settings.seconds)
-            for tally in tallies:
-                tally.run_round(shop.lab, judge, targets, headers)
+            run_round(shop.lab, judge, tallies, kind(shop, TARGETS_PER_SECOND * settings.seconds), headers)
         yield tabulate(f"{name}, {shape}" if shape else name, tallies)
 
 
@@ -120,8 +126,8 @@ def cold_misses(lab: Lab) -> Iterator[Table]:
         everything = [f"/products/{key}" for key in random.sample(shop.keys, len(shop.keys))]
         share = len(everything) // lab.settings.rounds
         for number in range(lab.settings.rounds):
+            run_round(lab, judge, tallies, everything[number * share :][:share], traffic.CURL_HEADERS)
             for tally in tallies:
-                tally.run_round(lab, judge, everything[number * share :][:share], traffic.CURL_HEADERS)
                 if tally.loads[-1].requests > share:
                     tally.verdicts.append("not all cold: raise --products or lower --seconds")
         yield tabulate("cold misses", tallies)

@@ -2,21 +2,25 @@
 
 import json
 import random
+import signal
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.results import RIGHT
 from bench.shop import Bloomgate, Proxy, Shop
 from bench.traffic import CURL_HEADERS, OTHER
-from testbed import HOST, Response, scratch_directory, wire
+from testbed import HOST, Process, Response, scratch_directory, wire
 from testbed.client import get_many
-from testbed.process import LOOPBACK, run
+from testbed.process import LOOPBACK, Resource
 
 SCRIPT = Path(__file__).parent / "replay.lua"
 TARGETS_PER_SECOND = 150_000  # about as many as wrk sends
 SAMPLE_SIZE = 512
+TURN_S = 0.1
+QUIET_S = 0.008  # two ticks of the kernel, which books a running process's time only at those
 FAILED_OUTCOMES = ("shed", "limited", "error")
 
 
@@ -29,6 +33,7 @@ class Load:
     p50_us: int
     p99_us: int
     cpu_seconds: float
+    database_cpu_seconds: float = 0
 
     @property
     def rate(self) -> float:
@@ -37,6 +42,65 @@ class Load:
     @property
     def cpu_us(self) -> float:
         return self.cpu_seconds / max(1, self.requests) * 1e6
+
+
+class _Wrk(Resource):
+    """One run of wrk, which ends by itself after `most_seconds`."""
+
+    def __init__(
+        self,
+        proxy: Proxy,
+        targets: Sequence[str],
+        most_seconds: int,
+        connections: int,
+        headers: Mapping[str, str],
+        rate: float | None = None,
+        body: bytes | None = None,
+    ) -> None:
+        super().__init__()
+        self._proxy = proxy
+        self._turn_seconds = self._database_cpu_seconds = 0.0
+        with self._closing_on_error():
+            directory = self.enter_context(scratch_directory())
+            framing = {"Host": HOST, "Content-Length": str(len(body)) if body else None}
+            (directory / "targets").write_text("\n".join(targets))
+            (directory / "rest").write_bytes(wire.format_head(" HTTP/1.1", headers, framing) + (body or b""))
+            url = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
+            options = ["-t1", f"-c{connections}", f"-d{most_seconds}s", "--timeout=30s", f"--script={SCRIPT}"]
+            arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]
+            self._cpu_before = proxy.process.cpu_seconds()
+            command = ["wrk", *options, url, "--", *map(str, arguments)]
+            self._process = self.enter_context(Process(command, directory / "log"))
+
+    def result(self) -> Load:
+        if self._process.wait(None) != 0:
+            raise RuntimeError(f"wrk failed:\n{self._process.log}")
+        cpu_seconds = self._proxy.process.cpu_seconds() - self._cpu_before
+        return Load(**json.loads(self._process.log.splitlines()[-1]), cpu_seconds=cpu_seconds)
+
+    def await_start(self) -> None:
+        self._process.wait_until(lambda: "ready" in self._process.log, "its start", 120)
+
+    def take_turn(self, database: Process) -> None:
+        proxy_clock, database_clock = self._proxy.process.cpu_clock(), database.cpu_clock()
+        began, database_before = time.monotonic(), database_clock()
+        self._process.send_signal(signal.SIGCONT)
+        time.sleep(TURN_S)
+        self._process.send_signal(signal.SIGSTOP)
+        self._turn_seconds += time.monotonic() - began
+        self._database_cpu_seconds += database_clock() - database_before
+        # The requests that were already sent belong to this turn.
+        busy = QUIET_S
+        while busy > QUIET_S / 10:
+            before = proxy_clock()
+            time.sleep(QUIET_S)
+            busy = proxy_clock() - before
+            self._turn_seconds += busy
+
+    def end_turns(self) -> Load:
+        self._process.send_signal(signal.SIGINT)
+        self._process.send_signal(signal.SIGCONT)
+        return replace(self.result(), seconds=self._turn_seconds, database_cpu_seconds=self._database_cpu_seconds)
 
 
 def put_load(
@@ -50,16 +114,33 @@ def put_load(
     body: bytes | None = None,
 ) -> Load:
     """As fast as the proxy answers, or with pauses that aim at `rate` requests a second. A `body` makes it POST."""
-    framing = {"Host": HOST, "Content-Length": str(len(body)) if body else None}
-    with scratch_directory() as directory:
-        (directory / "targets").write_text("\n".join(targets))
-        (directory / "rest").write_bytes(wire.format_head(" HTTP/1.1", headers, framing) + (body or b""))
-        url = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
-        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={SCRIPT}"]
-        arguments = ["targets", "rest", "POST" if body else "GET", str(1000 * connections / rate if rate else 0)]
-        before = proxy.process.cpu_seconds()
-        output = run(["wrk", *options, url, "--", *arguments], cwd=directory)
-        return Load(**json.loads(output.splitlines()[-1]), cpu_seconds=proxy.process.cpu_seconds() - before)
+    with _Wrk(proxy, targets, seconds, connections, headers, rate, body) as wrk:
+        return wrk.result()
+
+
+def put_load_in_turns(
+    proxies: Sequence[Proxy],
+    targets: Sequence[str],
+    seconds: int,
+    connections: int,
+    database: Process,
+    headers: Mapping[str, str] = CURL_HEADERS,
+) -> list[Load]:
+    """A full load on each proxy for `seconds` in all, in turns so short that a drift of the machine hits all alike.
+
+    Each proxy's wrk is stopped between its turns, so the latencies mean nothing.
+    """
+    with Resource() as stack:
+        runs = []
+        for proxy in proxies:
+            run = stack.enter_context(_Wrk(proxy, targets, 60 + 3 * seconds * len(proxies), connections, headers))
+            run.await_start()
+            run.take_turn(database)
+            runs.append(run)
+        for _ in range(round(seconds / TURN_S) - 1):
+            for run in runs:
+                run.take_turn(database)
+        return [run.end_turns() for run in runs]
 
 
 class Judge:

@@ -17,6 +17,8 @@ function init(args)
     -- wrk counts in whole milliseconds; rounding at random keeps the mean.
     delay = function() return math.floor(math.random() * 2 * pause + math.random()) end
   end
+  print("ready")
+  io.stdout:flush()
 end
 
 function request()

@@ -224,6 +224,18 @@ class Process(Resource):
         ticks = sum(int(field) for pid in self.family() for field in _stat(pid)[11:15])
         return ticks / os.sysconf("SC_CLK_TCK")
 
+    def cpu_clock(self) -> Callable[[], float]:
+        """A finer and quicker reading of the CPU time of those who are in the family now."""
+        readings = dict.fromkeys(self.family(), 0.0)
+
+        def read() -> float:
+            for pid in readings:
+                with contextlib.suppress(OSError):
+                    readings[pid] = time.clock_gettime(~pid << 3 | 2)  # the ID that clock_getcpuclockid(3) gives
+            return sum(readings.values())
+
+        return read
+
     def memory_bytes(self, *, peak: bool = False) -> int:
         """Resident memory of the first process."""
         status = Path(f"/proc/{self.pid}/status").read_text()
