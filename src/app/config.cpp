@@ -103,6 +103,7 @@ class ConfigReader {
     settings.listen = top_["listen"] ? endpoint(top_["listen"]) : net::Endpoint{"127.0.0.1", 8080};
     settings.threads = usable_cores();
     top_["threads"].read(settings.threads);
+    top_["io_uring"].read(settings.io_uring);
     top_["debug_headers"].read(settings.debug_headers);
     if (const Field tls = top_["tls"]) settings.tls = {file_name(tls["certificate"]), file_name(tls["key"])};
     for (const Field& proxy : top_["trusted_proxies"].items()) {
@@ -294,6 +295,7 @@ std::vector<std::string_view> changes_needing_restart(const Config& running, con
     if (value_in(running) != value_in(wanted)) changed.push_back(name);
   };
   compare("listen", [](const Config& c) { return c.gateway.listen; });
+  compare("io_uring", [](const Config& c) { return c.gateway.io_uring; });
   compare("threads", [](const Config& c) { return c.gateway.threads; });
   compare("redis", [](const Config& c) { return c.gateway.redis; });
   compare("cache.memory_mb", [](const Config& c) { return c.gateway.store.memory_bytes; });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace bloomgate {
 
@@ -13,6 +14,13 @@ using namespace std::chrono_literals;
 
 inline Instant steady_now() {
   return std::chrono::steady_clock::now();
+}
+
+// Up to one tick of the kernel (10 ms at most) behind steady_now(), and several times cheaper. For long timeouts.
+inline Instant coarse_now() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return Instant(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
 }
 
 inline WallTime wall_now() {

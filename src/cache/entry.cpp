@@ -14,6 +14,7 @@ namespace bloomgate::cache {
 namespace {
 
 constexpr Duration kMarkerLifetime = 5s;
+constexpr std::size_t kSmallestBodyInFile = std::size_t{128} << 10;
 
 void set_origin(Entry& entry, Stamp stamp, WallTime requested) {
   entry.stamp = stamp;
@@ -104,6 +105,17 @@ EntryPtr make_tombstone(Stamp stamp, std::uint64_t filter_generation, WallTime r
   entry->filter_generation = filter_generation;
   entry->expires = entry->stale_limit = WallTime::max();
   return entry;
+}
+
+EntryPtr for_many_hits(const EntryPtr& entry) {
+  if (entry->body.size() < kSmallestBodyInFile || entry->body_file) return entry;
+  auto file = MemoryFile::copy_of(entry->body);
+  if (!file) return entry;
+  auto filed = assemble(entry->status, {entry->head, {}, entry->vary, entry->selection});
+  static_cast<Standing&>(*filed) = *entry;
+  filed->body = file->bytes();
+  filed->body_file = std::move(file);
+  return filed;
 }
 
 EntryPtr make_uncacheable_marker(Stamp stamp, WallTime now) {

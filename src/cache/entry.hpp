@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/memory_file.hpp"
 #include "cache/options.hpp"
 #include "cache/request.hpp"
 #include "cache/stamp.hpp"
@@ -11,18 +12,14 @@
 
 namespace bloomgate::cache {
 
-// What the cache knows of one variant or of a whole resource. It never changes once it is made.
-struct Entry {
+// What an entry is, and for how long.
+struct Standing {
   enum class Kind : std::uint8_t {
     response,
     null,         // the row does not exist
     tombstone,    // the same, with no expiry
     uncacheable,  // the last fill could not be stored, so waiting for another is pointless
   };
-
-  Entry() = default;
-  Entry(const Entry&) = delete;
-  Entry& operator=(const Entry&) = delete;
 
   Kind kind = Kind::response;
   bool must_revalidate = false;  // never to be served stale
@@ -35,15 +32,24 @@ struct Entry {
   WallTime expires;
   WallTime stale_limit;          // how far a request's max-stale may reach
   Duration stale_if_error = 0s;  // how long past `expires` it may cover an error, by the route or by the origin
+};
+
+// What the cache knows of one variant or of a whole resource. It never changes once it is made.
+struct Entry : Standing {
+  Entry() = default;
+  Entry(const Entry&) = delete;
+  Entry& operator=(const Entry&) = delete;
 
   std::string_view head;  // the status line and fields, without Age, framing and the blank line
   std::string_view body;
   std::string_view etag;  // both within `head`, and empty if there is none
   std::string_view last_modified;
-  std::string_view vary;       // the names in Vary that the key does not cover, joined by commas
-  std::string_view selection;  // a digest of the request's values for those
-  std::string storage;         // what the views point into
+  std::string_view vary;                        // the names in Vary that the key does not cover, joined by commas
+  std::string_view selection;                   // a digest of the request's values for those
+  std::string storage;                          // what the views point into
+  std::unique_ptr<const MemoryFile> body_file;  // if set, `body` points here instead
 
+  std::size_t file_size() const { return body_file ? body.size() : 0; }
   bool has_validator() const { return !etag.empty() || !last_modified.empty(); }
 };
 
@@ -53,6 +59,9 @@ using EntryPtr = std::shared_ptr<const Entry>;
 EntryPtr make_json_entry(std::string_view json, const Policy& policy, Stamp stamp, WallTime requested);
 EntryPtr make_null_entry(const Policy& policy, Stamp stamp, WallTime requested);
 EntryPtr make_tombstone(Stamp stamp, std::uint64_t filter_generation, WallTime requested);
+
+// The same entry in the form that is cheapest to send many times. That form is for memory, and cannot be encoded.
+EntryPtr for_many_hits(const EntryPtr& entry);
 
 // It lasts a few seconds. Storing it replaces the key's entry, so store none for an error that the entry may cover.
 EntryPtr make_uncacheable_marker(Stamp stamp, WallTime now);

@@ -44,7 +44,7 @@ const EntryPtr& FrontTable::find(Place place, const http::Request* request) {
 // Large entries can turn the whole tier over between two timed sweeps.
 void FrontTable::sweep_if_much_was_removed(const Entry& added) {
   const std::size_t much = tier_.budget() / kSweepShare;
-  added_bytes_ += added.storage.size() + sizeof added;
+  added_bytes_ += added.storage.size() + added.file_size() + sizeof added;
   if (added_bytes_ < much) return;
   added_bytes_ = 0;
   if (tier_.removed_bytes() - swept_at_ >= much) sweep();

@@ -131,7 +131,8 @@ void send(const EntryPtr& entry, http::Exchange& exchange, std::string_view extr
           Provenance provenance) {
   const AgeField age(now - entry->born, provenance);
   const auto reply = [&](int status, std::string_view head, std::string_view body) {
-    exchange.reply(status, {head, age.text(), extra_fields}, body, body.size() >= kSharedBodyBytes ? entry : nullptr);
+    exchange.reply(status, {head, age.text(), extra_fields}, body,
+                   body.size() >= kSharedBodyBytes ? net::Owner{entry, entry->body_file.get()} : net::Owner{});
   };
   const http::Request& request = exchange.request();
   const http::Fields& fields = request.fields;

@@ -66,6 +66,7 @@ struct Settings {
   // These need a restart to change.
   net::Endpoint listen;
   std::size_t threads = 1;
+  bool io_uring = true;
   std::optional<redis::Options> redis;
   cache::StoreOptions store;
 

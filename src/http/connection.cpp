@@ -64,7 +64,7 @@ void Connection::on_drained() {
     return;
   }
   if (state_ == State::closing) timer_.expire_after(kLinger);
-  idle_since_ = steady_now();
+  idle_since_ = coarse_now();
   advance();
 }
 
@@ -232,7 +232,7 @@ void Connection::append_head(std::string& out, int status, HeadParts head, std::
   out += "\r\n";
 }
 
-void Connection::reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner) {
+void Connection::reply(int status, HeadParts head, std::string_view body, net::Owner owner) {
   if (stream_) {
     std::string& out = server_.scratch_;
     out.clear();
@@ -355,7 +355,7 @@ void Connection::watch_for_stall() {
   unsent_when_watched_ = stream_->unsent();
   const bool awaits_body = observer_ != nullptr && !parser_.is_done() && !body_paused_;
   if (unsent_when_watched_ > 0 || awaits_body) {
-    timer_.expire_after(server_.limits_.stall_timeout);
+    timer_.expire_at(coarse_now() + server_.limits_.stall_timeout);
   } else {
     timer_.cancel();
   }

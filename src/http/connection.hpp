@@ -22,7 +22,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   const Peer& peer() const override { return peer_; }
   Instant arrival() const override { return arrival_; }
   void set_label(void* context, int outcome) override;
-  void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner) override;
+  void reply(int status, HeadParts head, std::string_view body, net::Owner owner) override;
   void observe(Observer& observer) override;
   void stop_observing() override { observer_ = nullptr; }
   void pause_request_body() override;

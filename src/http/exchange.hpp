@@ -52,7 +52,7 @@ class Exchange {
   virtual void set_label(void* context, int outcome) = 0;
 
   // Answers in full. A HEAD request gets the body's length alone. A large body that has an `owner` is not copied.
-  virtual void reply(int status, HeadParts head, std::string_view body, std::shared_ptr<const void> owner = {}) = 0;
+  virtual void reply(int status, HeadParts head, std::string_view body, net::Owner owner = {}) = 0;
 
   // Starts the observer's events, which never come from inside a call to the exchange. They stop when the exchange
   // ends.

@@ -23,10 +23,7 @@ class UnattendedExchange : public Exchange {
   const Peer& peer() const override { return peer_; }
   Instant arrival() const override { return arrival_; }
   void set_label(void* /*context*/, int /*outcome*/) override {}
-  void reply(int /*status*/, HeadParts /*head*/, std::string_view /*body*/,
-             std::shared_ptr<const void> /*owner*/) override {
-    abort();
-  }
+  void reply(int /*status*/, HeadParts /*head*/, std::string_view /*body*/, net::Owner /*owner*/) override { abort(); }
   void observe(Observer& observer) override { observer_ = &observer; }
   void stop_observing() override { observer_ = nullptr; }
   void pause_request_body() override {}

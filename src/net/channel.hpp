@@ -1,8 +1,7 @@
 #pragma once
 
-#include <list>
+#include <optional>
 #include <span>
-#include <string>
 
 #include "net/readiness.hpp"
 #include "net/stream.hpp"
@@ -13,7 +12,7 @@ namespace bloomgate::net {
 class Channel : public Readiness::Watcher {
  public:
   // Takes over the descriptor. Call watch() next.
-  Channel(Readiness& readiness, int descriptor) : Watcher(readiness, descriptor) {}
+  Channel(Readiness& readiness, int descriptor) : Watcher(readiness, descriptor), output_(spare_chunks()) {}
 
  protected:
   struct Transfer {
@@ -31,37 +30,42 @@ class Channel : public Readiness::Watcher {
   Transfer receive_raw(std::span<char> space);
   Transfer send_raw(std::string_view head, std::string_view body);
 
+  bool is_plain_ = true;  // the socket carries the stream's own bytes
+
  private:
   friend class Stream;
 
-  struct Chunk {
-    std::string copy;
-    std::shared_ptr<const void> owner;
-    std::string_view borrowed;
-    std::size_t sent = 0;
+  void begin_input(Batch& batch) override;
+  void end_input() override;
+  void begin_output(Batch& batch) override;
+  void end_output() override;
+  void on_output() override;
 
-    std::string_view rest() const { return (owner ? borrowed : std::string_view(copy)).substr(sent); }
-  };
+  // Both take a number of bytes or a negated errno.
+  Transfer after_receiving(ssize_t result, std::size_t space);
+  Transfer after_sending(ssize_t result);
 
+  std::span<char> input_space() { return {input_.get() + end_, capacity_ - end_}; }
   void make_room();
   void resize_input(std::size_t size);
-  void take_input();
-  void enqueue(std::string_view bytes, std::shared_ptr<const void> owner);
-  void send_queued();
+  bool is_for_sendfile(const Owner& owner) const { return is_plain_ && owner.file != nullptr; }
+  Transfer send_front();
+  bool send_queued();
 
+  bool wants_input_ = false;
+  bool filled_input_ = false;  // by the last read, so more is probably waiting
+  bool output_ended_ = false;
+  bool write_failed_ = false;
   Stream::Handler* handler_ = nullptr;
+  std::optional<ssize_t> batched_;  // while a transfer is in the batch
 
   std::unique_ptr<char[]> input_;
   std::size_t capacity_ = 0;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
-  bool wants_input_ = false;
-  bool filled_input_ = false;  // by the last read, so more is probably waiting
+  Transfer received_;  // lies after `end_`, and the handler has yet to hear of it
 
-  bool output_ended_ = false;
-  bool write_failed_ = false;
-  std::size_t unsent_ = 0;
-  std::list<Chunk> output_;
+  Output output_;
 };
 
 }  // namespace bloomgate::net

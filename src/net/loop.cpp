@@ -4,6 +4,7 @@
 
 #include <boost/asio/post.hpp>
 #include <optional>
+#include <thread>
 
 #include "net/asio.hpp"
 
@@ -32,13 +33,22 @@ void Loop::Impl::await_events() {
     if (error) return;
     readiness.collect_events();
     readiness.run_scheduled();
-    await_events();
+    if (!readiness.calls_for_pause()) return await_events();
+    // After the tasks that the turn has posted. A timer would not do: each event would still wake the thread.
+    asio::post(context, [this] {
+      if (readiness.calls_for_pause()) std::this_thread::sleep_for(Crowd::kPause);
+      await_events();
+    });
   });
 }
 
 Loop::Loop() : impl_(std::make_unique<Impl>()) {}
 
 Loop::~Loop() = default;
+
+bool Loop::use_io_uring() {
+  return impl_->readiness.open_ring();
+}
 
 void Loop::run() {
   impl_->context.run();

@@ -14,6 +14,9 @@ class Loop {
   Loop();
   ~Loop();
 
+  // Has reads and writes made in batches, unless the kernel refuses. Call it on the thread that will run the loop.
+  bool use_io_uring();
+
   // Runs on the calling thread until stop().
   void run();
 

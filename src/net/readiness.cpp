@@ -17,6 +17,7 @@ Readiness::Readiness(std::function<void()> ask_for_turn)
 
 Readiness::~Readiness() {
   scheduled_.clear();
+  output_scheduled_.clear();
   ::close(epoll_);
 }
 
@@ -24,6 +25,7 @@ void Readiness::collect_events() {
   std::array<epoll_event, 256> events;
   const int count = epoll_wait(epoll_, events.data(), events.size(), 0);
   has_turn_coming_ = true;
+  crowd_.begin_turn(steady_now());
   for (int i = 0; i < count; ++i) {
     Watcher& watcher = *static_cast<Watcher*>(events[i].data.ptr);
     const std::uint32_t happened = events[i].events;
@@ -31,18 +33,46 @@ void Readiness::collect_events() {
     watcher.is_readable_ |= (happened & EPOLLIN) != 0 || watcher.has_hung_up_;
     watcher.is_writable_ |= (happened & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
     watcher.schedule();
+    crowd_.note(watcher.badge_);
+  }
+}
+
+void Readiness::ask_for_turn() {
+  if (!std::exchange(has_turn_coming_, true)) ask_for_turn_();
+}
+
+template <class Step>
+void Readiness::for_each_running(Step step) {
+  for (const auto& watcher : running_) {
+    if (watcher->descriptor_ >= 0) step(*watcher);
   }
 }
 
 // What is scheduled meanwhile waits for another turn, so that one busy connection cannot starve the loop.
 void Readiness::run_scheduled() {
-  has_turn_coming_ = false;
+  has_turn_coming_ = true;
   running_.swap(scheduled_);
-  for (const auto& watcher : running_) {
-    watcher->is_scheduled_ = false;
-    if (watcher->descriptor_ >= 0) watcher->on_ready();
-  }
+  for_each_running([this](Watcher& watcher) {
+    watcher.is_scheduled_ = false;
+    watcher.begin_input(batch_);
+  });
+  batch_.run();
+  for_each_running([](Watcher& watcher) { watcher.end_input(); });
+  for_each_running([](Watcher& watcher) { watcher.on_ready(); });
   running_.clear();
+
+  running_.swap(output_scheduled_);
+  for_each_running([this](Watcher& watcher) { watcher.begin_output(batch_); });
+  batch_.run();
+  for_each_running([](Watcher& watcher) { watcher.end_output(); });
+  for_each_running([](Watcher& watcher) {
+    watcher.is_output_scheduled_ = false;
+    watcher.on_output();
+  });
+  running_.clear();
+
+  has_turn_coming_ = false;
+  if (!scheduled_.empty() || !output_scheduled_.empty()) ask_for_turn();
 }
 
 void Readiness::Watcher::watch() {
@@ -61,7 +91,13 @@ void Readiness::Watcher::close() {
 void Readiness::Watcher::schedule() {
   if (std::exchange(is_scheduled_, true)) return;
   readiness_.scheduled_.push_back(shared_from_this());
-  if (!std::exchange(readiness_.has_turn_coming_, true)) readiness_.ask_for_turn_();
+  readiness_.ask_for_turn();
+}
+
+void Readiness::Watcher::schedule_output() {
+  if (std::exchange(is_output_scheduled_, true)) return;
+  readiness_.output_scheduled_.push_back(shared_from_this());
+  readiness_.ask_for_turn();
 }
 
 }  // namespace bloomgate::net

@@ -4,11 +4,18 @@
 #include <memory>
 #include <vector>
 
+#include "net/batch.hpp"
+#include "net/crowd.hpp"
+#include "net/output.hpp"
+
 namespace bloomgate::net {
 
 // Which of a loop's connections can be read or written: an epoll set, which Asio watches as one descriptor.
 // Asio's own sockets try each read before they wait. On a connection that has just been answered that try always
 // fails, and costs 7 % of a request.
+//
+// A turn reads from all connections, then calls all handlers, then writes to all. With no system call between them,
+// the handlers find the processor's caches and predictions warm, and run about twice as fast.
 class Readiness {
  public:
   class Watcher : public std::enable_shared_from_this<Watcher> {
@@ -20,14 +27,23 @@ class Readiness {
 
     // If the kernel refuses, the connection is shut down, and reads as ended.
     void watch();
-    // No call of on_ready() follows.
+    // None of the steps below follows.
     void close();
 
    protected:
+    // The steps of a turn, in order. Only the two that start with "on" may call a handler.
+    virtual void begin_input(Batch& batch) = 0;
+    virtual void end_input() = 0;
     virtual void on_ready() = 0;
-    // Has on_ready() called soon, from the loop.
+    virtual void begin_output(Batch& batch) = 0;
+    virtual void end_output() = 0;
+    virtual void on_output() = 0;
+
+    // Have the first three steps, or the last three, called soon, from the loop.
     void schedule();
+    void schedule_output();
     int descriptor() const { return descriptor_; }
+    Output::Spares& spare_chunks() const { return readiness_.spare_chunks_; }
 
     // Events set these. Whoever finds one untrue clears it.
     bool is_readable_ = false;
@@ -36,9 +52,11 @@ class Readiness {
 
    private:
     friend class Readiness;
+    bool is_scheduled_ = false;
+    bool is_output_scheduled_ = false;
     Readiness& readiness_;
     int descriptor_;
-    bool is_scheduled_ = false;
+    Crowd::Badge badge_ = 0;
   };
 
   // `ask_for_turn` must have run_scheduled() called soon.
@@ -47,17 +65,30 @@ class Readiness {
   Readiness(const Readiness&) = delete;
   Readiness& operator=(const Readiness&) = delete;
 
+  bool open_ring() { return batch_.open_ring(); }
+
   // Readable while there are events to collect.
   int descriptor() const { return epoll_; }
   void collect_events();
   void run_scheduled();
+  bool calls_for_pause() const { return crowd_.calls_for_pause() && !has_turn_coming_; }
 
  private:
+  using Watchers = std::vector<std::shared_ptr<Watcher>>;
+
+  void ask_for_turn();
+  template <class Step>
+  void for_each_running(Step step);
+
   int epoll_;
   std::function<void()> ask_for_turn_;
   bool has_turn_coming_ = false;
-  std::vector<std::shared_ptr<Watcher>> scheduled_;
-  std::vector<std::shared_ptr<Watcher>> running_;
+  Batch batch_;
+  Crowd crowd_;
+  Output::Spares spare_chunks_;
+  Watchers scheduled_;
+  Watchers output_scheduled_;
+  Watchers running_;
 };
 
 }  // namespace bloomgate::net

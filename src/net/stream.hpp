@@ -3,9 +3,19 @@
 #include <memory>
 #include <string_view>
 
+#include "base/memory_file.hpp"
+
 namespace bloomgate::net {
 
 class Channel;
+
+// Keeps bytes valid and unchanged while they wait to be sent.
+struct Owner {
+  std::shared_ptr<const void> keeper;
+  const MemoryFile* file = nullptr;  // if the bytes lie in one
+
+  explicit operator bool() const { return keeper != nullptr; }
+};
 
 // A buffered TCP or TLS connection. Destroying it closes it, and no event follows; a handler may do so.
 // Events come from the loop, never from inside a call to the stream.
@@ -41,8 +51,9 @@ class Stream {
   // Gives back a large, empty buffer.
   void shrink_input();
 
-  // Sends what the socket takes at once and queues the rest. `body` is queued by reference if it has an `owner`.
-  void write(std::string_view head, std::string_view body = {}, std::shared_ptr<const void> owner = {});
+  // Small writes are sent together when the loop's turn ends, and count as unsent until then. `body` is not copied if
+  // it has an `owner`. Sending from a file can raise SIGPIPE, which the process must ignore.
+  void write(std::string_view head, std::string_view body = {}, Owner owner = {});
   std::size_t unsent() const;
 
   // Tells the peer that nothing follows what has been written.

@@ -35,6 +35,7 @@ const BIO_METHOD* TlsChannel::socket_method() {
 
 TlsChannel::TlsChannel(Readiness& readiness, int descriptor, const Tls& tls)
     : Channel(readiness, descriptor), session_(SSL_new(tls.get()), SSL_free) {
+  is_plain_ = false;
   BIO* const bio = BIO_new(socket_method());
   if (!session_ || bio == nullptr) throw std::bad_alloc();
   BIO_set_data(bio, this);

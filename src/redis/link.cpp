@@ -48,7 +48,7 @@ void Link::flush() {
   if (!is_up() || output_.empty()) return;
   if (output_.capacity() > kKeptBufferBytes) {
     const auto large = std::make_shared<const std::string>(std::exchange(output_, {}));
-    stream_->write({}, *large, large);
+    stream_->write({}, *large, {large});
   } else {
     stream_->write(output_);
     output_.clear();

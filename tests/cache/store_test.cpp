@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <malloc.h>
 
+#include <filesystem>
 #include <future>
 #include <random>
 
@@ -176,6 +177,27 @@ TEST(Memory, StaysWithinItsBudgetAsTheAllocatorCountsIt) {
     EXPECT_GT(store.usage().memory_bytes, 7 * kMiB);
     EXPECT_LE(heap_in_use(), before + 8 * kMiB + kMiB / 8) << size;
   }
+}
+
+TEST(Memory, LargeBodiesLiveInFilesThatCountTowardsTheBudgetAndAreClosed) {
+  const auto open_files = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); };
+  const EntryPtr filed = for_many_hits(sized_entry(kMiB));
+  ASSERT_TRUE(filed->body_file);
+  EXPECT_EQ(filed->body, std::string(kMiB, 'x'));
+  EXPECT_EQ(filed->stamp.clock, kStamp.clock);
+  EXPECT_TRUE(filed->has_validator());
+  EXPECT_FALSE(for_many_hits(sized_entry(1000))->body_file);
+
+  Store store({.memory_bytes = 64 * kMiB}, {});
+  Worker worker(store);
+  const auto files_before = open_files();
+  const EntryPtr large = sized_entry(kMiB / 4);
+  worker.run([&](Tiers& tiers) {
+    for (std::size_t i = 0; i < 1000; ++i) tiers.put(numbered_key(i), large);
+  });
+  EXPECT_LE(store.usage().memory_bytes, 64 * kMiB);
+  EXPECT_LE(store.usage().memory_entries, 256U);
+  EXPECT_LE(open_files() - files_before, 256);
 }
 
 TEST(Memory, AScanLeavesTheHotEntries) {

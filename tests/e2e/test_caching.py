@@ -1,8 +1,10 @@
 """The cache on a guarded route, seen from outside."""
 
+import random
+
 import pytest
 
-from testbed import Reply
+from testbed import HOST, Reply
 
 PATH = "/products/7"
 
@@ -88,6 +90,22 @@ def test_an_answer_too_large_to_store_is_streamed(start_gateway, origin):
     origin.handle(PATH, lambda request: request.send(b"HTTP/1.1 200 OK\r\n\r\n" + body))
     assert [gateway.get(PATH).body == body for _ in range(2)] == [True, True]
     assert origin.count() == 2
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_large_entry_is_served_whole_in_part_and_after_a_client_left(start_gateway, origin, authority, tls):
+    secure = {"tls": authority.issue().config, "client_tls": authority.client_context()} if tls else {}
+    gateway = start_gateway(**secure)
+    body = random.Random(1).randbytes(7 << 20)
+    origin.handle(PATH, Reply(200, body))
+    gateway.get(PATH)
+    with gateway.connect() as leaver:
+        leaver.send(f"GET {PATH} HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode() * 3)
+    with gateway.connect() as client:
+        whole = client.get(PATH)
+        assert (whole.detail, whole.body == body) == ("memory", True)
+        assert client.get(PATH, {"Range": "bytes=100001-900000"}).body == body[100_001:900_001]
+        assert client.get(PATH, {"Range": "bytes=-5"}).body == body[-5:]
 
 
 def test_only_if_cached_never_reaches_the_origin(gateway, origin):

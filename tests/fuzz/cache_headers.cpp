@@ -15,8 +15,7 @@ class CheckedExchange final : public http::UnattendedExchange {
  public:
   using UnattendedExchange::UnattendedExchange;
 
-  void reply(int status, http::HeadParts parts, std::string_view /*body*/,
-             std::shared_ptr<const void> /*owner*/) override {
+  void reply(int status, http::HeadParts parts, std::string_view /*body*/, net::Owner /*owner*/) override {
     std::string head;
     for (const std::string_view part : parts) head += part;
     const auto sent = http::parse_response(head + "\r\n");

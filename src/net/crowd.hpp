@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "base/clock.hpp"
+
+namespace bloomgate::net {
+
+// Tells when a loop should pause to let events gather. A turn for two or three events costs each of them a fifth more
+// CPU than a turn for thirty. But a pause slows clients that send their next request only after an answer, so it is
+// for when many other connections are busy too.
+class Crowd {
+ public:
+  static constexpr Duration kPause = 100us;
+  static constexpr Duration kWindow = 2ms;
+  static constexpr std::size_t kConnections = 96;  // in one window
+  static constexpr std::size_t kFullTurn = 32;
+
+  // A connection's own, for note().
+  using Badge = std::uint32_t;
+
+  void begin_turn(Instant now) {
+    events_ = 0;
+    if (now < window_end_) return;
+    was_crowded_ = connections_ >= kConnections && now < window_end_ + kWindow;
+    connections_ = 0;
+    window_end_ = now + kWindow;
+    ++window_;
+  }
+
+  void note(Badge& badge) {
+    ++events_;
+    if (std::exchange(badge, window_) != window_) ++connections_;
+  }
+
+  bool calls_for_pause() const { return was_crowded_ && events_ < kFullTurn; }
+
+ private:
+  Instant window_end_;
+  Badge window_ = 0;
+  std::size_t connections_ = 0;
+  std::size_t events_ = 0;
+  bool was_crowded_ = false;
+};
+
+}  // namespace bloomgate::net
