@@ -26,26 +26,36 @@ CREATE OR REPLACE FUNCTION bloomgate.members(root oid) RETURNS TABLE (member oid
   SELECT * FROM tree
 $$;
 
--- Differs whenever rows may have changed with no trigger firing: TRUNCATE, a rewrite, a swap by rename,
--- ATTACH PARTITION, or any change to the key columns, the triggers or their function.
-CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE plpgsql STABLE
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-  root   oid := bloomgate.root(source);
-  logger name := 'bloomgate_' || to_hex(source.id);
-  logger_oid oid := to_regproc('bloomgate.' || logger);
-BEGIN
-  RETURN (
-    SELECT concat_ws('/',
-      (SELECT xmin FROM pg_proc WHERE oid = logger_oid),
-      (SELECT count(*) FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = logger_oid),
-      sum(hashtextextended(concat(member, '/', link, '/',
-        (SELECT relfilenode FROM pg_class WHERE oid = member), '/',
-        (SELECT concat(xmin, tgenabled) FROM pg_trigger WHERE tgrelid = member AND tgname = logger),
-        ARRAY(SELECT (SELECT concat(attnum, '/', xmin) FROM pg_attribute WHERE attrelid = member AND attname = key)
-              FROM unnest(source.columns) key)), 0)))
-    FROM bloomgate.members(root));
-END
+-- One row, which differs whenever rows may have changed with no trigger firing: TRUNCATE, a rewrite, a swap by rename,
+-- ATTACH PARTITION, or any change to the key columns, the triggers or their function. As a table, it can be planned
+-- into its caller's query.
+CREATE OR REPLACE FUNCTION bloomgate.traits(root oid, columns name[], logger name, logger_oid oid)
+RETURNS TABLE (fingerprint text) LANGUAGE sql STABLE AS $$
+  SELECT concat_ws('/',
+    (SELECT xmin FROM pg_proc WHERE oid = logger_oid),
+    (SELECT count(*) FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = logger_oid),
+    sum(hashtextextended(concat(member, '/', link, '/',
+      (SELECT relfilenode FROM pg_class WHERE oid = member), '/',
+      (SELECT concat(xmin, tgenabled) FROM pg_trigger WHERE tgrelid = member AND tgname = logger),
+      ARRAY(SELECT (SELECT concat(attnum, '/', xmin) FROM pg_attribute WHERE attrelid = member AND attname = key)
+            FROM unnest(columns) key)), 0)))
+  FROM bloomgate.members(root)
+$$;
+
+-- Each source with its table and its fingerprint. OFFSET 0 has each name looked up only once.
+CREATE OR REPLACE FUNCTION bloomgate.survey(sources bloomgate.watched_source[])
+RETURNS TABLE (place bigint, id bigint, columns name[], root oid, fingerprint text) LANGUAGE sql STABLE AS $$
+  SELECT place, id, columns, root, fingerprint
+  FROM (SELECT ordinality AS place, id, columns, bloomgate.root((id, table_as_typed, table_folded, columns)) AS root,
+               ('bloomgate_' || to_hex(id))::name AS logger,
+               to_regproc('bloomgate.bloomgate_' || to_hex(id))::oid AS logger_oid
+        FROM unnest(sources) WITH ORDINALITY ORDER BY ordinality OFFSET 0) named,
+       bloomgate.traits(root, columns, logger, logger_oid)
+$$;
+
+CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE sql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+  SELECT fingerprint FROM bloomgate.survey(ARRAY[source])
 $$;
 
 -- Tells this server process from any other, also across a crash or a failover behind a pooler.
@@ -64,30 +74,28 @@ RETURNS text LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET lock_timeout = '1s' AS $$
 DECLARE
-  until   pg_snapshot := pg_current_snapshot();
-  watched bloomgate.watched_source;
-  body    text;
-  lines   text;
-  total   bigint;
-  layout  text;
+  until pg_snapshot := pg_current_snapshot();
 BEGIN
   since := coalesce(since, until);
-  body := array_to_string(ARRAY(SELECT E'\nm\t' || key FROM bloomgate.changes(0, since, until) ORDER BY xid), '');
-  FOREACH watched IN ARRAY sources LOOP
-    SELECT count(*), string_agg(concat(E'\n', delta, E'\t', replace(replace(key, E'\\', E'\\\\'), E'\n', E'\\n')), '')
-    INTO total, lines
-    FROM (SELECT delta, key FROM bloomgate.changes(watched.id, since, until)
-          LIMIT CASE WHEN max_changes = 0 THEN 0 WHEN watched.columns = '{}' THEN 1 ELSE max_changes + 1 END) batch;
-    SELECT sum(hashtextextended(concat(attnum, '/', xmin), 0)) INTO layout FROM pg_attribute
-    WHERE attrelid = bloomgate.root(watched) AND attnum > 0;
-    body := concat(body, E'\ns\t', bloomgate.fingerprint(watched), E'\t', total > max_changes OR max_changes = 0,
-                   E'\t', layout, CASE WHEN total <= max_changes THEN lines END);
-  END LOOP;
-  -- Last, when the log is locked against TRUNCATE.
-  SELECT concat_ws(E'\t', epoch, horizon,
-                   (SELECT min(x::text) FROM unnest(prepared) x WHERE NOT pg_visible_in_snapshot(x, until)))
-  INTO lines FROM bloomgate.valid_state;
-  RETURN concat(concat_ws(E'\t', bloomgate.feed_format(), bloomgate.backend(), until, lines), body);
+  -- One statement for all sources, since starting a statement is most of its cost. It locks the log against TRUNCATE
+  -- before it reads the state.
+  RETURN concat_ws(E'\t', bloomgate.feed_format(), bloomgate.backend(), until,
+    (SELECT concat_ws(E'\t', epoch, horizon,
+                      (SELECT min(x::text) FROM unnest(prepared) x WHERE NOT pg_visible_in_snapshot(x, until)))
+     FROM bloomgate.valid_state))
+  || array_to_string(ARRAY(SELECT E'\nm\t' || key FROM bloomgate.changes(0, since, until) ORDER BY xid), '')
+  || array_to_string(ARRAY(
+    SELECT concat(E'\ns\t', fingerprint, E'\t', total > max_changes OR max_changes = 0, E'\t',
+      (SELECT sum(hashtextextended(concat(attnum, '/', xmin), 0)) FROM pg_attribute
+       WHERE attrelid = root AND attnum > 0),
+      CASE WHEN total <= max_changes THEN lines END)
+    FROM bloomgate.survey(sources) watched, LATERAL (
+      SELECT count(*) AS total,
+        string_agg(concat(E'\n', delta, E'\t', replace(replace(key, E'\\', E'\\\\'), E'\n', E'\\n')), '') AS lines
+      FROM (SELECT delta, key FROM bloomgate.changes(watched.id, since, until)
+            LIMIT CASE WHEN max_changes = 0 THEN 0 WHEN watched.columns = '{}' THEN 1 ELSE max_changes + 1 END) batch
+    ) logged
+    ORDER BY place), '');
 END
 $$;
 

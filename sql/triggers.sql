@@ -169,4 +169,11 @@ END
 $$;
 
 -- Access is decided by USAGE on the schema and by the tables' privileges, whatever the default privileges are.
-GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA bloomgate TO PUBLIC;
+-- Trigger functions are left alone: a grant would change their fingerprints, and make gateways load again.
+DO $$
+BEGIN
+  EXECUTE (SELECT format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', string_agg(oid::regprocedure::text, ', '))
+           FROM pg_proc WHERE pronamespace = 'bloomgate'::regnamespace AND prorettype <> 'trigger'::regtype
+             AND prokind = 'f');
+END
+$$;

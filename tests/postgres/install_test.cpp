@@ -35,6 +35,25 @@ TEST_F(InstallTest, TheScriptDoesTheSame) {
   EXPECT_EQ(follower.poll(), (Counts{{"4", 1}}));
 }
 
+// Each file is what a release's "install --dry-run" printed.
+TEST_F(InstallTest, AReleasedSchemaIsFollowedAsItIsAndUpgradedWithNothingLost) {
+  std::ofstream(server.directory() + "/released.sql")
+      << std::ifstream("tests/postgres/released/install-0.1.0.sql").rdbuf();
+  server.run("psql -X -v ON_ERROR_STOP=1 -f released.sql " + url("app"));
+  Follower follower(url(), {kProducts});
+  app.run("INSERT INTO products VALUES (1)");
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 1}}));
+  const Poll before = follower.last;
+
+  app.run("INSERT INTO products VALUES (2)");
+  EXPECT_THAT(watch(), ElementsAre(HasSubstr("set up the schema")));
+  EXPECT_THAT(watch(), IsEmpty());
+  EXPECT_EQ(follower.poll(), (Counts{{"2", 1}}));
+  EXPECT_EQ(follower.last.cursor.epoch, before.cursor.epoch);
+  EXPECT_EQ(follower.last.states[0].fingerprint, before.states[0].fingerprint);
+  EXPECT_EQ(follower.last.states[0].layout, before.states[0].layout);
+}
+
 TEST_F(InstallTest, MendsWhatWasDroppedOrAltered) {
   Follower follower = follow();
   app.run(fmt::format("CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
