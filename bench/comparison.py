@@ -7,7 +7,7 @@ from typing import Any
 
 from bench import traffic
 from bench.lab import Lab
-from bench.load import TARGETS_PER_SECOND, Judge, Load, put_load, put_load_in_turns, worst
+from bench.load import TARGETS_PER_SECOND, Judge, Load, ask_for_each, put_load, put_load_in_turns, worst
 from bench.results import ANSWERS, CPU, PROXY, Row, Table
 from bench.shop import FLOOR, Bloomgate, Proxy, Shop
 from testbed import Process, scratch_directory
@@ -170,8 +170,8 @@ def zipf_writes(lab: Lab) -> Iterator[Table]:
     with Shop(lab) as shop, scratch_directory() as directory:
         proxies = contenders(shop)
         everything = [f"/products/{key}" for key in shop.keys]
-        for proxy in proxies:  # to fill the caches, at 10,000 products a second or more
-            put_load(proxy, everything, 1 + len(everything) // 10_000, lab.settings.connections)
+        for proxy in proxies:  # to fill the caches
+            ask_for_each(proxy, everything, lab.settings.connections)
         (directory / "update.sql").write_text(
             f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id;\n"
         )

@@ -19,6 +19,7 @@ from testbed.process import LOOPBACK, Resource
 SCRIPT = Path(__file__).parent / "replay.lua"
 TARGETS_PER_SECOND = 150_000  # about as many as wrk sends
 SAMPLE_SIZE = 512
+LONGEST_LAP_S = 600
 TURN_S = 0.1
 QUIET_S = 0.008  # two ticks of the kernel, which books a running process's time only at those
 FAILED_OUTCOMES = ("shed", "limited", "error")
@@ -78,8 +79,8 @@ class _Wrk(Resource):
         cpu_seconds = self._proxy.process.cpu_seconds() - self._cpu_before
         return Load(**json.loads(self._process.log.splitlines()[-1]), cpu_seconds=cpu_seconds)
 
-    def await_start(self) -> None:
-        self._process.wait_until(lambda: "ready" in self._process.log, "its start", 120)
+    def await_word(self, word: str) -> None:
+        self._process.wait_until(lambda: word in self._process.log, f"it said {word}", LONGEST_LAP_S)
 
     def take_turn(self, database: Process) -> None:
         proxy_clock, database_clock = self._proxy.process.cpu_clock(), database.cpu_clock()
@@ -118,6 +119,11 @@ def put_load(
         return wrk.result()
 
 
+def ask_for_each(proxy: Proxy, targets: Sequence[str], connections: int) -> None:
+    with _Wrk(proxy, targets, LONGEST_LAP_S, connections, CURL_HEADERS) as wrk:
+        wrk.await_word("lapped")
+
+
 def put_load_in_turns(
     proxies: Sequence[Proxy],
     targets: Sequence[str],
@@ -134,7 +140,7 @@ def put_load_in_turns(
         runs = []
         for proxy in proxies:
             run = stack.enter_context(_Wrk(proxy, targets, 60 + 3 * seconds * len(proxies), connections, headers))
-            run.await_start()
+            run.await_word("ready")
             run.take_turn(database)
             runs.append(run)
         for _ in range(round(seconds / TURN_S) - 1):

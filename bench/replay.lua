@@ -1,7 +1,12 @@
 -- A wrk script that sends one request for each line of a file, round and round, and reports in JSON.
 -- Arguments: the file of targets, a file of what follows a target, the method, and a mean pause in milliseconds.
 -- In what follows a target, {n} becomes four digits that differ from one request to the next.
-local requests, at = {}, 0
+local requests, at, has_lapped = {}, 0, false
+
+local function say(word)
+  print(word)
+  io.stdout:flush()
+end
 
 function init(args)
   local pieces = {}
@@ -17,11 +22,14 @@ function init(args)
     -- wrk counts in whole milliseconds; rounding at random keeps the mean.
     delay = function() return math.floor(math.random() * 2 * pause + math.random()) end
   end
-  print("ready")
-  io.stdout:flush()
+  say("ready")
 end
 
 function request()
+  if at == #requests and not has_lapped then
+    has_lapped = true
+    say("lapped")
+  end
   at = at % #requests + 1
   return requests[at]
 end

@@ -2,12 +2,15 @@
 
 // What this folder's sources share. No other folder includes it.
 
+#include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <condition_variable>
 #include <list>
+#include <mutex>
 #include <utility>
 
 #include "net/loop.hpp"
@@ -28,12 +31,18 @@ using SteadyTimer =
 struct Loop::Impl {
   Impl();
   void await_events();
+  void pause();
+  void end_pause();
 
   Readiness readiness;  // first, since the context's last handlers may still hold streams
   // Only post() crosses threads, so sockets need no locks.
   asio::io_context context{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};
   asio::posix::basic_stream_descriptor<Executor> events;
   std::list<asio::signal_set> signal_sets;
+
+  std::atomic<bool> is_pausing{false};
+  std::mutex pause_mutex;
+  std::condition_variable pause_ended;
 };
 
 inline Executor executor_of(Loop& loop) {

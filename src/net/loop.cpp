@@ -4,7 +4,6 @@
 
 #include <boost/asio/post.hpp>
 #include <optional>
-#include <thread>
 
 #include "net/asio.hpp"
 
@@ -34,12 +33,29 @@ void Loop::Impl::await_events() {
     readiness.collect_events();
     readiness.run_scheduled();
     if (!readiness.calls_for_pause()) return await_events();
-    // After the tasks that the turn has posted. A timer would not do: each event would still wake the thread.
+    // After the tasks that the turn has posted.
     asio::post(context, [this] {
-      if (readiness.calls_for_pause()) std::this_thread::sleep_for(Crowd::kPause);
+      if (readiness.calls_for_pause()) pause();
       await_events();
     });
   });
+}
+
+// An Asio timer would not do: each event would still wake the thread.
+void Loop::Impl::pause() {
+  std::unique_lock lock(pause_mutex);
+  is_pausing = true;
+  pause_ended.wait_for(lock, Crowd::kPause, [this] { return !is_pausing; });
+  is_pausing = false;
+}
+
+void Loop::Impl::end_pause() {
+  if (!is_pausing.load(std::memory_order_relaxed)) return;
+  {
+    const std::lock_guard lock(pause_mutex);
+    is_pausing = false;
+  }
+  pause_ended.notify_one();
 }
 
 Loop::Loop() : impl_(std::make_unique<Impl>()) {}
@@ -60,6 +76,7 @@ void Loop::stop() {
 
 void Loop::post(std::function<void()> task) {
   asio::post(impl_->context, std::move(task));
+  impl_->end_pause();
 }
 
 void Loop::on_signals(const std::vector<int>& signals, std::function<void(int)> handler) {
