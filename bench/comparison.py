@@ -105,6 +105,8 @@ def headline(lab: Lab) -> Iterator[Table]:
     """Absent IDs, hot IDs, a mix, and pass-through."""
     with Shop(lab) as shop:
         proxies = contenders(shop)
+        proxies.insert(2, shop.bloomgate("bloomgate, no io_uring", io_uring=False))
+        proxies.insert(3, shop.bloomgate("bloomgate, stale, no io_uring", STALE_ROUTE, io_uring=False))
         yield from compare(shop, [*proxies, shop.peer(FLOOR)], ABSENT)
         yield from compare(shop, proxies, {**HOT, "90 % absent": traffic.mixed, "pass-through": traffic.passing})
 

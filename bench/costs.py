@@ -14,7 +14,7 @@ from bench.lab import Lab
 from bench.load import Judge, put_load, worst
 from bench.results import ANSWERS, RIGHT, Row, Table
 from bench.shop import Bloomgate, Proxy, Shop
-from testbed import Database, Gateway, scratch_directory, wait_until
+from testbed import Database, Gateway, Postgres, scratch_directory, wait_until
 from testbed.postgres import postgres_program
 from testbed.process import Resource, run
 from testbed.products import QUERY, ROUTE
@@ -101,9 +101,16 @@ def idle_connections(lab: Lab) -> Iterator[Table]:
 
 
 def trigger(lab: Lab) -> Iterator[Table]:
-    """The feed's cost to writers. With fsync off, nothing hides it."""
+    """The feed's cost to writers: with fsync off, where nothing hides it, and with durable commits."""
+    with lab.database() as database:
+        yield _trigger_cost(lab, database, "the trigger's cost, fsync off")
+    with Postgres({"fsync": "on", "wal_level": "replica"}) as durable, durable.create_database() as database:
+        yield _trigger_cost(lab, database, "the trigger's cost, fsync on")
+
+
+def _trigger_cost(lab: Lab, database: Database, title: str) -> Table:
     rows, tables = lab.settings.products, ("bare", "products")
-    with lab.database() as database, scratch_directory() as directory:
+    with scratch_directory() as directory:
         for table in tables:
             database.execute(f"CREATE TABLE {table} (id bigserial PRIMARY KEY, name text, price integer)")
             (directory / f"{table}.sql").write_text(f"INSERT INTO {table} (name, price) VALUES ('Teapot', 25)")
@@ -119,12 +126,12 @@ def trigger(lab: Lab) -> Iterator[Table]:
             database.execute(f"TRUNCATE {table}")
             return _timed(partial(_psql, lab, database, f"\\copy {table} FROM '{directory}/rows'")) / rows * 1e6
 
-        result = Table("the trigger's cost")
+        result = Table(title)
         for name, measure in (("single-row INSERT", insert_us), ("COPY", copy_us)):
             rounds = [[measure(table) for table in tables] for _ in range(lab.settings.rounds)]
             bare, fed = (median(pair[side] for pair in rounds) for side in (0, 1))
             result.rows.append({"write": name, "us/row without": bare, "us/row with": fed, "ratio": fed / bare})
-        yield result
+        return result
 
 
 def poll_load(lab: Lab) -> Iterator[Table]:

@@ -1,11 +1,13 @@
 """Scenarios that time a light load while something else goes on."""
 
 import itertools
+import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from statistics import median, quantiles
 
 from bench import traffic
@@ -15,25 +17,29 @@ from bench.load import TARGETS_PER_SECOND, Judge, put_load, worst
 from bench.results import ANSWERS, CPU, Row, Table
 from bench.shop import Proxy, Shop
 from testbed import Gateway
+from testbed.process import run
 
 LIGHT_RATE = 2000
 LIGHT_CONNECTIONS = 16
 QUIET_RATE = 500
+REAL_TIME = ("chrt", "--fifo", "1")
 
 
 class Stopwatch:
     """Times one kind of traffic on one proxy."""
 
-    def __init__(self, shop: Shop, proxy: Proxy, kind: traffic.Traffic) -> None:
+    def __init__(self, shop: Shop, proxy: Proxy, kind: traffic.Traffic, prefix: Sequence[str] = ()) -> None:
         self._settings = shop.lab.settings
         self._proxy = proxy
+        self._prefix = prefix
         self._judge = Judge(shop)
         self._targets = kind(shop, 50_000)
         self._judge.sample(proxy, traffic.hot_set(shop))
 
     def measure(self, connections: int = LIGHT_CONNECTIONS, rate: float | None = LIGHT_RATE, rounds: int = 0) -> Row:
         seconds, rounds = self._settings.seconds, rounds or self._settings.rounds
-        loads = [put_load(self._proxy, self._targets, seconds, connections, rate=rate) for _ in range(rounds)]
+        load_once = partial(put_load, self._proxy, self._targets, seconds, connections, rate=rate, prefix=self._prefix)
+        loads = [load_once() for _ in range(rounds)]
         return {
             "req/s": median(load.rate for load in loads),
             CPU: median(load.cpu_us for load in loads),
@@ -66,6 +72,21 @@ def repeating(action: Callable[[], object], pause: float = 0) -> Iterator[list[f
 def _against(quiet: Row, busy: Row, meanwhile: str) -> list[Row]:
     ratio = float(busy["p99 us"]) / max(1, float(quiet["p99 us"]))
     return [{"meanwhile": "nothing", **quiet}, {"meanwhile": meanwhile, **busy, "p99 ratio": ratio}]
+
+
+def _stopwatches(shop: Shop, proxy: Proxy, kind: traffic.Traffic) -> Iterator[tuple[str, Stopwatch]]:
+    """The timed client and the polls share a core with whatever else goes on, and queue for it.
+
+    Where real-time priority is allowed, a second stopwatch has them run first, as they would on cores of their own.
+    """
+    yield "on a shared core", Stopwatch(shop, proxy, kind)
+    try:
+        run([*REAL_TIME, "true"])
+    except RuntimeError:
+        return
+    for (pid,) in shop.database.execute("SELECT pid FROM pg_stat_activity WHERE query ^@ 'SELECT bloomgate.poll'"):
+        os.sched_setscheduler(pid, os.SCHED_FIFO, os.sched_param(1))
+    yield "client and polls first", Stopwatch(shop, proxy, kind, REAL_TIME)
 
 
 def _poll_totals(gateway: Gateway) -> tuple[float, float]:
@@ -102,41 +123,44 @@ def fence_latency(lab: Lab) -> Iterator[Table]:
 
 
 def flood_latency(lab: Lab) -> Iterator[Table]:
-    """Hot IDs during a flood of absent ones, paced towards half of the gateway's capacity."""
+    """Hot IDs during a flood of absent ones, paced towards half of the gateway's capacity. HAProxy gets the same."""
     seconds, connections = lab.settings.seconds, lab.settings.connections
     with Shop(lab) as shop:
-        for mode, route in (("exact", None), ("100 ms stale", STALE_ROUTE)):
-            proxy = shop.bloomgate(route=route)
-            stopwatch, flood = Stopwatch(shop, proxy, traffic.hot), traffic.absent(shop, TARGETS_PER_SECOND)
-            quiet = stopwatch.measure()
-            full = put_load(proxy, flood, seconds, connections)
-            # The pauses come on top of the latency, so aiming at two thirds lands near a half.
-            with ThreadPoolExecutor(1) as pool:
-                length = (seconds + 1) * lab.settings.rounds
-                flooding = pool.submit(put_load, proxy, flood, length, connections, rate=full.rate / 1.5)
-                busy = stopwatch.measure()
-            rate = flooding.result().rate
-            del quiet[CPU], busy[CPU]
-            meanwhile = f"{rate:,.0f} absent IDs a second, {rate / full.rate:.0%} of capacity"
-            yield Table(f"hot IDs during a flood, {mode}", _against(quiet, busy, meanwhile))
+        proxies: list[Proxy] = [shop.bloomgate(), shop.bloomgate("bloomgate, 100 ms stale", STALE_ROUTE)]
+        proxies += [shop.peer(name) for name in lab.settings.peers if name == "haproxy"]
+        flood = traffic.absent(shop, TARGETS_PER_SECOND)
+        capacity = put_load(proxies[0], flood, seconds, connections).rate
+        for proxy in proxies:
+            for priority, stopwatch in _stopwatches(shop, proxy, traffic.hot):
+                quiet = stopwatch.measure()
+                # The pauses come on top of the latency, so aiming at three fifths lands near a half.
+                with ThreadPoolExecutor(1) as pool:
+                    length = (seconds + 1) * lab.settings.rounds
+                    flooding = pool.submit(put_load, proxy, flood, length, connections, rate=capacity * 0.6)
+                    busy = stopwatch.measure()
+                rate = flooding.result().rate
+                del quiet[CPU], busy[CPU]
+                meanwhile = f"{rate:,.0f} absent IDs a second, {rate / capacity:.0%} of capacity"
+                yield Table(f"hot IDs during a flood: {proxy.name}, {priority}", _against(quiet, busy, meanwhile))
 
 
 def rebuild(lab: Lab) -> Iterator[Table]:
     """Mixed traffic while the filter is rebuilt again and again."""
     with Shop(lab) as shop:
         proxy = shop.bloomgate()
-        stopwatch, gateway = Stopwatch(shop, proxy, traffic.mixed), proxy.gateway
-        quiet = stopwatch.measure()
-        with repeating(lambda: gateway.post("/reload?wait=true", timeout=600)) as took:
-            busy = stopwatch.measure()
-        yield Table("90 % absent during rebuilds", _against(quiet, busy, f"{len(took)} of {median(took):.2f} s each"))
+        for priority, stopwatch in _stopwatches(shop, proxy, traffic.mixed):
+            quiet = stopwatch.measure()
+            with repeating(lambda: proxy.gateway.post("/reload?wait=true", timeout=600)) as took:
+                busy = stopwatch.measure()
+            meanwhile = f"{len(took)} of {median(took):.2f} s each"
+            yield Table(f"90 % absent during rebuilds, {priority}", _against(quiet, busy, meanwhile))
 
 
 def bulk_update(lab: Lab) -> Iterator[Table]:
     """Mixed traffic while one statement updates every product, and until the gateway has recovered from it."""
     with Shop(lab) as shop:
         proxy = shop.bloomgate()
-        stopwatch, gateway = Stopwatch(shop, proxy, traffic.mixed), proxy.gateway
+        gateway = proxy.gateway
 
         def update_and_recover() -> float:
             time.sleep(0.5)  # until wrk is sending
@@ -146,16 +170,18 @@ def bulk_update(lab: Lab) -> Iterator[Table]:
             gateway.wait_until_protecting(600)
             return time.monotonic() - committed
 
-        quiet = stopwatch.measure()
-        during: list[Row] = []
-        with ThreadPoolExecutor(1) as pool:
-            recovery = pool.submit(update_and_recover)
-            while not during or not recovery.done():
-                during.append(stopwatch.measure(rounds=1))
-        busy = max(during, key=lambda row: float(row["p99 us"]))
-        busy[ANSWERS] = worst([str(row[ANSWERS]) for row in during])
-        meanwhile = f"{len(shop.keys):,} rows updated; protecting {recovery.result():.2f} s after the commit"
-        yield Table("90 % absent during a bulk update (the worst round)", _against(quiet, busy, meanwhile))
+        for priority, stopwatch in _stopwatches(shop, proxy, traffic.mixed):
+            quiet = stopwatch.measure()
+            during: list[Row] = []
+            with ThreadPoolExecutor(1) as pool:
+                recovery = pool.submit(update_and_recover)
+                while not during or not recovery.done():
+                    during.append(stopwatch.measure(rounds=1))
+            busy = max(during, key=lambda row: float(row["p99 us"]))
+            busy[ANSWERS] = worst([str(row[ANSWERS]) for row in during])
+            meanwhile = f"{len(shop.keys):,} rows updated; protecting {recovery.result():.2f} s after the commit"
+            title = f"90 % absent during a bulk update (the worst round), {priority}"
+            yield Table(title, _against(quiet, busy, meanwhile))
 
 
 def admin(lab: Lab) -> Iterator[Table]:

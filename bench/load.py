@@ -57,6 +57,7 @@ class _Wrk(Resource):
         headers: Mapping[str, str],
         rate: float | None = None,
         body: bytes | None = None,
+        prefix: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self._proxy = proxy
@@ -70,7 +71,7 @@ class _Wrk(Resource):
             options = ["-t1", f"-c{connections}", f"-d{most_seconds}s", "--timeout=30s", f"--script={SCRIPT}"]
             arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]
             self._cpu_before = proxy.process.cpu_seconds()
-            command = ["wrk", *options, url, "--", *map(str, arguments)]
+            command = [*prefix, "wrk", *options, url, "--", *map(str, arguments)]
             self._process = self.enter_context(Process(command, directory / "log"))
 
     def result(self) -> Load:
@@ -113,9 +114,10 @@ def put_load(
     headers: Mapping[str, str] = CURL_HEADERS,
     rate: float | None = None,
     body: bytes | None = None,
+    prefix: Sequence[str] = (),
 ) -> Load:
     """As fast as the proxy answers, or with pauses that aim at `rate` requests a second. A `body` makes it POST."""
-    with _Wrk(proxy, targets, seconds, connections, headers, rate, body) as wrk:
+    with _Wrk(proxy, targets, seconds, connections, headers, rate, body, prefix) as wrk:
         return wrk.result()
 
 

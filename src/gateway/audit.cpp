@@ -21,7 +21,7 @@ class Audit final : public ProbingTask, keyset::Fence::Waiter {
       guard_->witness.look_up(suspect_.key, [this](const keyset::Lookup& lookup) {
         if (lookup.result == keyset::Lookup::Result::found) return acquit();
         if (lookup.result != keyset::Lookup::Result::absent) return finish();
-        guard_->route->has_feed() ? worker_.fence.wait(*this, steady_now()) : on_fence(true);
+        pass_fence(*this);
       });
     });
   }

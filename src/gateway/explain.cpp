@@ -19,9 +19,7 @@ class Explainer final : public Task, keyset::Fence::Waiter {
     if (guard_->route->mode == Mode::off) return conclude(Outcome::proxied, "The route is switched off.");
     if (kind_ == Match::Kind::excepted) return conclude(Outcome::proxied, "The path is listed in except.");
     if (kind_ == Match::Kind::untyped) return conclude(Outcome::bypass, "The table has not been seen yet.");
-    if (kind_ == Match::Kind::keyed) {
-      return guard_->route->has_feed() ? worker_.fence.wait(*this, steady_now()) : on_fence(true);
-    }
+    if (kind_ == Match::Kind::keyed) return pass_fence(*this);
     const std::string cause = kind_ == Match::Kind::odd
                                   ? "The key is not in canonical form"
                                   : "The request differs from the route's template in case, slashes or repeated keys";

@@ -125,7 +125,7 @@ void proxy(Worker& worker, http::Exchange& exchange, Guard* guard) {
 }
 
 void bypass(Worker& worker, http::Exchange& exchange, Guard& guard, Reason reason) {
-  guard.ledger.note_bypass(reason.name, reason.header);
+  guard.tally.note_bypass(reason.name, reason.header);
   LabelledRelay::forward(
       std::make_unique<LabelledRelay>(worker, exchange, &guard, Outcome::bypass, bypass_status(reason)));
 }
@@ -135,7 +135,7 @@ void take_narrow_lane(Worker& worker, http::Exchange& exchange, Guard& guard, Re
   const Instant now = steady_now();
   const bool is_exempt = !worker.has_origin() || lane.served_lately(exchange.request().target, now);
   if (!is_exempt && !lane.try_enter(now)) return reply_failure(exchange, &guard, http::OriginFailure::overloaded);
-  guard.ledger.note_bypass(reason.name, reason.header);
+  guard.tally.note_bypass(reason.name, reason.header);
   LabelledRelay::forward(std::make_unique<NarrowRelay>(worker, exchange, guard, reason, !is_exempt));
 }
 

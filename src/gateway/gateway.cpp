@@ -43,9 +43,9 @@ struct Gateway::Impl {
     for (const auto& route : made->routes) {
       if (const auto old = find_route(current.get(), route->settings.name)) carry_over(*old, *route);
       if (!route->watch) route->watch = commons.registry.watch(route->settings.watch);
-      auto& kept = ledgers[route->settings.name];
-      if (!kept) kept = std::make_shared<std::deque<Ledger>>(commons.threads);
-      route->ledgers = kept;
+      auto& kept = tallies[route->settings.name];
+      if (!kept) kept = std::make_shared<std::deque<Tally>>(commons.threads);
+      route->tallies = kept;
     }
     return made;
   }
@@ -59,7 +59,7 @@ struct Gateway::Impl {
 
   Commons commons;
   // By route name. None is ever dropped, since a request may outlast its route.
-  std::map<std::string, std::shared_ptr<std::deque<Ledger>>> ledgers;
+  std::map<std::string, std::shared_ptr<std::deque<Tally>>> tallies;
   Published<Plan> plan;
   std::vector<std::unique_ptr<Worker>> workers;
   std::unique_ptr<net::Listener> listener;  // on the first worker
@@ -126,7 +126,7 @@ Status Gateway::status() const {
     report.watch = route->watch;
     report.not_protecting = route->lessons->why_not_protecting();
     report.exceptions = route->lessons->book().get()->exceptions.size();
-    for (const Ledger& ledger : *route->ledgers) ledger.add_to(report);
+    for (const Tally& tally : *route->tallies) tally.add_to(report);
   }
   for (const auto& worker : impl_->workers) status.unrouted.add(worker->unrouted());
   const cache::Store& store = impl_->commons.store;

@@ -21,9 +21,9 @@ struct Guard : std::enable_shared_from_this<Guard> {
         rules(settings.pattern),
         witness(route->watch, loop),
         lessons(route->lessons->book()),
-        ledger((*route->ledgers)[worker_index]) {}
+        tally((*route->tallies)[worker_index]) {}
 
-  void count(Event event) { ledger.traffic.count(event); }
+  void count(Event event) { tally.traffic.count(event); }
 
   // What the cache calls the row.
   void name_resource(std::string_view key, std::string& resource) const {
@@ -65,7 +65,7 @@ struct Guard : std::enable_shared_from_this<Guard> {
   const KeyRules rules;  // RE2 locks its caches, so each worker has its own
   keyset::Witness witness;
   Published<Lessons::Book>::Reader lessons;
-  Ledger& ledger;
+  Tally& tally;
   std::uint64_t last_lineage = 0;
 
   // While lookups fail, requests do not wait for them, and one at a time goes on trying.

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "postgres/key_text.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -15,22 +16,6 @@ constexpr std::size_t kMaxTextKey = 1024;
 
 bool is_key_character(char c) {
   return is_alphanumeric(c) || c == '_' || c == '-';
-}
-
-bool is_canonical_integer(std::string_view text) {
-  const std::string_view digits = text.substr(text.starts_with('-') ? 1 : 0);
-  return (text == "0" || !digits.starts_with('0')) && parse_number<std::int64_t>(text).has_value();
-}
-
-bool is_canonical_uuid(std::string_view text) {
-  if (text.size() != 36) return false;
-  bool fits = true;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    const bool is_hex = static_cast<unsigned char>(c - '0') < 10 || static_cast<unsigned char>(c - 'a') < 6;
-    fits &= i == 8 || i == 13 || i == 18 || i == 23 ? c == '-' : is_hex;
-  }
-  return fits;
 }
 
 char pick(std::string_view alphabet) {
@@ -60,8 +45,7 @@ KeyRules::KeyRules(const std::string& pattern) {
 }
 
 bool KeyRules::is_canonical(std::string_view part, KeyType type) const {
-  if (type == KeyType::integer) return is_canonical_integer(part);
-  if (type == KeyType::uuid) return is_canonical_uuid(part);
+  if (type != KeyType::text) return postgres::is_canonical(part, type);
   return pattern_ && !part.empty() && part.size() <= kMaxTextKey && std::ranges::all_of(part, is_key_character) &&
          RE2::FullMatch({part.data(), part.size()}, *pattern_);
 }

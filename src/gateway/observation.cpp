@@ -26,7 +26,7 @@ class Comparison final : public Task, keyset::Fence::Waiter {
 
   void start() override {
     if (record_.is_rejected_as_odd) return compare_with_absence();
-    guard_->route->has_feed() ? worker_.fence.wait(*this, steady_now()) : on_fence(true);
+    pass_fence(*this);
   }
 
  private:
@@ -41,7 +41,7 @@ class Comparison final : public Task, keyset::Fence::Waiter {
         cache::inspect(record_.request, worker_.sender_of(record_.peer), guard_->settings.cache, resource, cache_key_);
     const cache::EntryPtr& entry = worker_.tiers.find(cache_key_, record_.request);
     if (inspection_.bypass != cache::Bypass::none) {
-      guard_->ledger.note_bypass(cache::name_of(inspection_.bypass), inspection_.header);
+      guard_->tally.note_bypass(cache::name_of(inspection_.bypass), inspection_.header);
     } else if (guard_->can_serve(entry, key, record_.requested, inspection_.directives)) {
       return compare_with(*entry);
     }
@@ -84,7 +84,7 @@ class Comparison final : public Task, keyset::Fence::Waiter {
     constexpr std::size_t kMaxPath = 200;
     const std::string path(record_.request.path().substr(0, kMaxPath));
     guard_->count(event);
-    guard_->ledger.note({wall_now(), path, expected, record_.response.status});
+    guard_->tally.note({wall_now(), path, expected, record_.response.status});
     log::warning("route {}: the origin answered {} for {}, where enforcing would have given {}", guard_->settings.name,
                  record_.response.status, path, expected);
   }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "gateway/keys.hpp"
-#include "gateway/ledger.hpp"
 #include "gateway/lessons.hpp"
 #include "gateway/narrow_lane.hpp"
 #include "gateway/rate_limiter.hpp"
+#include "gateway/tally.hpp"
 
 namespace bloomgate::gateway {
 
@@ -31,7 +31,7 @@ struct Route {
   TokenBucket audit_budget;
   std::shared_ptr<Lessons> lessons = std::make_shared<Lessons>();
   std::shared_ptr<keyset::Watch> watch;
-  std::shared_ptr<std::deque<Ledger>> ledgers;  // one for each worker
+  std::shared_ptr<std::deque<Tally>> tallies;  // one for each worker
   bool needs_preload = true;
 };
 

@@ -27,6 +27,10 @@ void Task::finish() {
   worker_.retire(*this);
 }
 
+void Task::pass_fence(keyset::Fence::Waiter& waiter) {
+  guard_->route->has_feed() ? worker_.fence.wait(waiter, steady_now()) : waiter.on_fence(true);
+}
+
 Worker::Worker(Commons& shared, std::size_t index, std::shared_ptr<const Plan> plan)
     : commons(shared),
       tiers(shared.store, loop),
@@ -101,7 +105,7 @@ void Worker::on_request(http::Exchange& exchange) {
 
 void Worker::on_answered(const http::Answered& answered) {
   const Outcome outcome = answered.outcome == 0 ? Outcome::error : static_cast<Outcome>(answered.outcome - 1);
-  Traffic& traffic = (answered.context != nullptr ? *static_cast<Ledger*>(answered.context) : unrouted_).traffic;
+  Traffic& traffic = (answered.context != nullptr ? *static_cast<Tally*>(answered.context) : unrouted_).traffic;
   traffic.outcomes[static_cast<std::size_t>(outcome)].add();
   traffic.latency.record(answered.elapsed);
   if (!log::access_enabled()) return;

@@ -38,6 +38,8 @@ class Task {
  protected:
   // Destroys this, once the loop has turned.
   void finish();
+  // Whatever staleness the route allows. Without a feed there is nothing to wait for.
+  void pass_fence(keyset::Fence::Waiter& waiter);
 
   Worker& worker_;
   const std::shared_ptr<Guard> guard_;
@@ -92,7 +94,7 @@ class Worker final : http::Server::Handler {
 
   std::size_t index_;
   std::shared_ptr<const Plan> plan_;
-  Ledger unrouted_;
+  Tally unrouted_;
   std::vector<std::unique_ptr<Visit>> visits_;  // reused, so that a request allocates nothing
   std::vector<Visit*> idle_visits_;
   std::unordered_map<Task*, std::unique_ptr<Task>> tasks_;
@@ -103,7 +105,7 @@ class Worker final : http::Server::Handler {
 
 // Says how the request is being handled, for when it has been answered. Without a guard, it counts as unrouted.
 inline void label(http::Exchange& exchange, Guard* guard, Outcome outcome) {
-  exchange.set_label(guard != nullptr ? &guard->ledger : nullptr, static_cast<int>(outcome) + 1);
+  exchange.set_label(guard != nullptr ? &guard->tally : nullptr, static_cast<int>(outcome) + 1);
 }
 
 }  // namespace bloomgate::gateway

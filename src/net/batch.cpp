@@ -1,7 +1,6 @@
 #include "net/batch.hpp"
 
 #include <liburing.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,9 +10,6 @@ namespace {
 
 constexpr unsigned kRingEntries = 256;
 constexpr std::size_t kFewestOnRing = 3;  // for fewer, plain calls cost less
-// With this flag the ring, too, answers at once and keeps no transfer for later.
-constexpr int kReceiveFlags = MSG_DONTWAIT;
-constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
 
 }  // namespace
 
@@ -38,8 +34,8 @@ void Batch::run() {
   while (ring_ && rest.size() >= kFewestOnRing) {
     rest = rest.subspan(run_on_ring(rest.first(std::min<std::size_t>(rest.size(), kRingEntries))));
   }
-  for (const auto& [socket, is_send, data, size, result] : rest) {
-    const ssize_t moved = is_send ? ::send(socket, data, size, kSendFlags) : recv(socket, data, size, kReceiveFlags);
+  for (const auto& [socket, is_send, flags, data, size, result] : rest) {
+    const ssize_t moved = is_send ? ::send(socket, data, size, flags) : recv(socket, data, size, flags);
     *result = moved < 0 ? -errno : moved;
   }
   transfers_.clear();
@@ -47,10 +43,10 @@ void Batch::run() {
 
 // Returns how many were done.
 std::size_t Batch::run_on_ring(std::span<const Transfer> transfers) {
-  for (const auto& [socket, is_send, data, size, result] : transfers) {
+  for (const auto& [socket, is_send, flags, data, size, result] : transfers) {
     io_uring_sqe* const entry = io_uring_get_sqe(ring_.get());
-    is_send ? io_uring_prep_send(entry, socket, data, size, kSendFlags)
-            : io_uring_prep_recv(entry, socket, data, size, kReceiveFlags);
+    is_send ? io_uring_prep_send(entry, socket, data, size, flags)
+            : io_uring_prep_recv(entry, socket, data, size, flags);
     io_uring_sqe_set_data(entry, result);
   }
   const auto taken = static_cast<std::size_t>(std::max(0, io_uring_submit(ring_.get())));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
+#include <sys/socket.h>
 
 #include <memory>
 #include <span>
@@ -24,10 +24,12 @@ class Batch {
 
   // Each is done by the next run(), which sets `result` to the number of bytes or to a negated errno.
   void receive(int socket, std::span<char> space, ssize_t& result) {
-    transfers_.push_back({socket, false, space.data(), space.size(), &result});
+    transfers_.push_back({socket, false, MSG_DONTWAIT, space.data(), space.size(), &result});
   }
-  void send(int socket, std::string_view bytes, ssize_t& result) {
-    transfers_.push_back({socket, true, const_cast<char*>(bytes.data()), bytes.size(), &result});
+  // With `has_more`, the kernel may hold the bytes back for the next write.
+  void send(int socket, std::string_view bytes, bool has_more, ssize_t& result) {
+    const int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (has_more ? MSG_MORE : 0);
+    transfers_.push_back({socket, true, flags, const_cast<char*>(bytes.data()), bytes.size(), &result});
   }
 
   // Never waits for a socket.
@@ -37,6 +39,7 @@ class Batch {
   struct Transfer {
     int socket;
     bool is_send;
+    int flags;  // with MSG_DONTWAIT the ring, too, answers at once and keeps no transfer for later
     char* data;
     std::size_t size;
     ssize_t* result;

@@ -80,7 +80,8 @@ void Channel::on_ready() {
 void Channel::begin_output(Batch& batch) {
   if (output_.empty() || !is_writable_) return;
   if (!is_plain_ || output_.front().owner.file != nullptr) return;
-  batch.send(descriptor(), output_.front().rest(), batched_.emplace());
+  const std::string_view front = output_.front().rest();
+  batch.send(descriptor(), front, front.size() < output_.size(), batched_.emplace());
 }
 
 // An error shows again when on_output() sends the same bytes.

@@ -15,10 +15,20 @@ char unescaped(char c) {
   return at == std::string_view::npos ? c : "\b\f\n\r\t\v"[at];
 }
 
+bool is_integer(std::string_view text) {
+  const std::string_view digits = text.substr(text.starts_with('-') ? 1 : 0);
+  return (text == "0" || !digits.starts_with('0')) && parse_number<std::int64_t>(text).has_value();
+}
+
 bool is_uuid(std::string_view text) {
-  constexpr std::string_view kShape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-  return std::ranges::equal(
-      text, kShape, [](char c, char shape) { return shape == '-' ? c == '-' : is_digit(c) || (c >= 'a' && c <= 'f'); });
+  if (text.size() != 36) return false;
+  bool fits = true;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    const bool is_hex = static_cast<unsigned char>(c - '0') < 10 || static_cast<unsigned char>(c - 'a') < 6;
+    fits &= i == 8 || i == 13 || i == 18 || i == 23 ? c == '-' : is_hex;
+  }
+  return fits;
 }
 
 // RFC 3629, section 4.
@@ -56,8 +66,7 @@ void append_unescaped(std::string& out, std::string_view line, char separator) {
 bool is_canonical(std::string_view part, KeyType type) {
   if (type == KeyType::uuid) return is_uuid(part);
   if (type == KeyType::text) return is_utf8(part);
-  const auto number = parse_number<std::int64_t>(part);
-  return number && std::to_string(*number) == part;
+  return is_integer(part);
 }
 
 std::string key_of(std::span<const std::string> parts) {

@@ -1,4 +1,4 @@
-#include "gateway/ledger.hpp"
+#include "gateway/tally.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -15,19 +15,19 @@ std::uint64_t& count_of_header(Counts& counts, const std::string& name) {
 
 }  // namespace
 
-void Ledger::note_bypass(std::string_view reason, std::string_view header) {
+void Tally::note_bypass(std::string_view reason, std::string_view header) {
   const std::lock_guard lock(mutex_);
   ++bypasses_[reason];
   if (!header.empty()) ++count_of_header(bypassing_headers_, to_lower(header.substr(0, kMaxHeaderNameBytes)));
 }
 
-void Ledger::note(Disagreement disagreement) {
+void Tally::note(Disagreement disagreement) {
   const std::lock_guard lock(mutex_);
   disagreements_.push_back(std::move(disagreement));
   if (disagreements_.size() > kMaxDisagreements) disagreements_.pop_front();
 }
 
-void Ledger::add_to(RouteStatus& status) const {
+void Tally::add_to(RouteStatus& status) const {
   status.traffic.add(traffic);
   const std::lock_guard lock(mutex_);
   for (const auto& [reason, count] : bypasses_) status.bypasses[std::string(reason)] += count;

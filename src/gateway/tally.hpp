@@ -8,7 +8,7 @@
 namespace bloomgate::gateway {
 
 // One worker's counts for one route. They last across changes of config. Only status reports contend for the lock.
-class alignas(64) Ledger {
+class alignas(64) Tally {
  public:
   Traffic traffic;
 
