@@ -1,6 +1,7 @@
 """Puts load on a proxy with wrk, and checks its answers."""
 
 import json
+import os
 import random
 import signal
 import time
@@ -67,12 +68,17 @@ class _Wrk(Resource):
             framing = {"Host": HOST, "Content-Length": str(len(body)) if body else None}
             (directory / "targets").write_text("\n".join(targets))
             (directory / "rest").write_bytes(wire.format_head(" HTTP/1.1", headers, framing) + (body or b""))
+            os.mkfifo(directory / "gate")
+            self._gate = self.enter_context(open(directory / "gate", "r+b", buffering=0))
             url = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
             options = ["-t1", f"-c{connections}", f"-d{most_seconds}s", "--timeout=30s", f"--script={SCRIPT}"]
             arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]
             self._cpu_before = proxy.process.cpu_seconds()
             command = [*prefix, "wrk", *options, url, "--", *map(str, arguments)]
             self._process = self.enter_context(Process(command, directory / "log"))
+
+    def let_connect(self) -> None:
+        self._gate.write(b"go")
 
     def result(self) -> Load:
         if self._process.wait(None) != 0:
@@ -118,11 +124,13 @@ def put_load(
 ) -> Load:
     """As fast as the proxy answers, or with pauses that aim at `rate` requests a second. A `body` makes it POST."""
     with _Wrk(proxy, targets, seconds, connections, headers, rate, body, prefix) as wrk:
+        wrk.let_connect()
         return wrk.result()
 
 
 def ask_for_each(proxy: Proxy, targets: Sequence[str], connections: int) -> None:
     with _Wrk(proxy, targets, LONGEST_LAP_S, connections, CURL_HEADERS) as wrk:
+        wrk.let_connect()
         wrk.await_word("lapped")
 
 
@@ -139,12 +147,13 @@ def put_load_in_turns(
     Each proxy's wrk is stopped between its turns, so the latencies mean nothing.
     """
     with Resource() as stack:
-        runs = []
-        for proxy in proxies:
-            run = stack.enter_context(_Wrk(proxy, targets, 60 + 3 * seconds * len(proxies), connections, headers))
+        most_seconds = 60 + 3 * seconds * len(proxies)
+        runs = [stack.enter_context(_Wrk(proxy, targets, most_seconds, connections, headers)) for proxy in proxies]
+        for run in runs:
             run.await_word("ready")
+        for run in runs:
+            run.let_connect()
             run.take_turn(database)
-            runs.append(run)
         for _ in range(round(seconds / TURN_S) - 1):
             for run in runs:
                 run.take_turn(database)

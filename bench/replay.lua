@@ -1,5 +1,6 @@
 -- A wrk script that sends one request for each line of a file, round and round, and reports in JSON.
 -- Arguments: the file of targets, a file of what follows a target, the method, and a mean pause in milliseconds.
+-- It connects once a byte arrives in the pipe named "gate".
 -- In what follows a target, {n} becomes four digits that differ from one request to the next.
 local requests, at, has_lapped = {}, 0, false
 
@@ -23,6 +24,7 @@ function init(args)
     delay = function() return math.floor(math.random() * 2 * pause + math.random()) end
   end
   say("ready")
+  assert(io.open("gate")):read(1)
 end
 
 function request()

@@ -1,5 +1,7 @@
 #include "cache/header_roles.hpp"
 
+#include <strings.h>
+
 #include <array>
 
 #include "base/text.hpp"
@@ -120,7 +122,9 @@ const KnownHeader& look_up_header(std::string_view name) {
   if (name.empty()) return kKnown[0];
   for (std::size_t bucket = bucket_of(name);; bucket = (bucket + 1) % kBuckets) {
     const KnownHeader& known = kKnown[kIndex[bucket]];
-    if (known.role == Role::unknown || iequals(name, known.name)) return known;
+    if (known.role == Role::unknown) return known;
+    // Several times faster than iequals() on a browser's long names, and no known name holds a NUL.
+    if (name.size() == known.name.size() && strncasecmp(name.data(), known.name.data(), name.size()) == 0) return known;
   }
 }
 

@@ -166,7 +166,7 @@ class BeastParser final : public beast::http::basic_parser<std::is_same_v<Messag
       char* const place = text.data() + (name.data() - text.data()) + name.size();
       value = {static_cast<char*>(std::memcpy(place, value.data(), value.size())), value.size()};
     }
-    message_.fields.push_back({name, value});
+    message_.fields.emplace_back() = {name, value};
     has_coding_ |= known == BeastField::transfer_encoding;
     if constexpr (kIsRequest) {
       if (known == BeastField::host && ++hosts_ == 1) message_.host = value;
