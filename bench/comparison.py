@@ -7,7 +7,7 @@ from typing import Any
 
 from bench import traffic
 from bench.lab import Lab
-from bench.load import TARGETS_PER_SECOND, Judge, Load, ask_for_each, put_load, put_load_in_turns, worst
+from bench.load import TARGETS_PER_SECOND, TURN_S, Judge, Load, ask_for_each, put_load, put_load_in_turns, worst
 from bench.results import ANSWERS, CPU, PROXY, Row, Table
 from bench.shop import FLOOR, Bloomgate, Proxy, Shop
 from testbed import Process, scratch_directory
@@ -43,11 +43,16 @@ class Tally:
 
 
 def run_round(
-    lab: Lab, judge: Judge, tallies: Sequence[Tally], targets: Sequence[str], headers: Mapping[str, str]
+    lab: Lab,
+    judge: Judge,
+    tallies: Sequence[Tally],
+    targets: Sequence[str],
+    headers: Mapping[str, str],
+    turn: float = TURN_S,
 ) -> None:
     seconds, connections = lab.settings.seconds, lab.settings.connections
     proxies = [tally.proxy for tally in tallies]
-    loads = put_load_in_turns(proxies, targets, seconds, connections, lab.postgres.process, headers)
+    loads = put_load_in_turns(proxies, targets, seconds, connections, lab.postgres.process, headers, turn)
     for tally, load in zip(tallies, loads, strict=True):
         tally.loads.append(load)
         tally.verdicts.append(judge.verdict(tally.proxy, targets, load, connections))
@@ -81,6 +86,7 @@ def compare(
     kinds: Mapping[str, traffic.Traffic],
     shape: str = "",
     headers: Mapping[str, str] = traffic.CURL_HEADERS,
+    turn: float = TURN_S,
 ) -> Iterator[Table]:
     settings, judge = shop.lab.settings, Judge(shop, headers)
     for name, kind in kinds.items():
@@ -92,7 +98,7 @@ def compare(
             if isinstance(tally.proxy, Bloomgate):
                 tally.proxy.gateway.reset_counters()
         for _ in range(settings.rounds):
-            run_round(shop.lab, judge, tallies, kind(shop, TARGETS_PER_SECOND * settings.seconds), headers)
+            run_round(shop.lab, judge, tallies, kind(shop, TARGETS_PER_SECOND * settings.seconds), headers, turn)
         yield tabulate(f"{name}, {shape}" if shape else name, tallies)
 
 
@@ -179,7 +185,8 @@ def zipf_writes(lab: Lab) -> Iterator[Table]:
         )
         options = ["-n", "-Mprepared", "-fupdate.sql", "--client=4", "--rate=1000", "--time=3600", shop.database.url]
         with Process([str(postgres_program("pgbench")), *options], directory / "log") as writer:
-            yield from compare(shop, proxies, {"Zipf": traffic.zipf}, "1,000 writes a second")
+            # In short turns, each would meet the writes of all the others' turns too.
+            yield from compare(shop, proxies, {"Zipf": traffic.zipf}, "1,000 writes a second", turn=lab.settings.seconds)
             if writer.exit_code is not None:
                 raise RuntimeError(f"the writer stopped early:\n{writer.log}")
 

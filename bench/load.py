@@ -89,11 +89,11 @@ class _Wrk(Resource):
     def await_word(self, word: str) -> None:
         self._process.wait_until(lambda: word in self._process.log, f"it said {word}", LONGEST_LAP_S)
 
-    def take_turn(self, database: Process) -> None:
+    def take_turn(self, seconds: float, database: Process) -> None:
         proxy_clock, database_clock = self._proxy.process.cpu_clock(), database.cpu_clock()
         began, database_before = time.monotonic(), database_clock()
         self._process.send_signal(signal.SIGCONT)
-        time.sleep(TURN_S)
+        time.sleep(seconds)
         self._process.send_signal(signal.SIGSTOP)
         self._turn_seconds += time.monotonic() - began
         self._database_cpu_seconds += database_clock() - database_before
@@ -141,6 +141,7 @@ def put_load_in_turns(
     connections: int,
     database: Process,
     headers: Mapping[str, str] = CURL_HEADERS,
+    turn: float = TURN_S,
 ) -> list[Load]:
     """A full load on each proxy for `seconds` in all, in turns so short that a drift of the machine hits all alike.
 
@@ -153,10 +154,10 @@ def put_load_in_turns(
             run.await_word("ready")
         for run in runs:
             run.let_connect()
-            run.take_turn(database)
-        for _ in range(round(seconds / TURN_S) - 1):
+            run.take_turn(turn, database)
+        for _ in range(round(seconds / turn) - 1):
             for run in runs:
-                run.take_turn(database)
+                run.take_turn(turn, database)
         return [run.end_turns() for run in runs]
 
 

@@ -73,10 +73,10 @@ bool Visit::is_known_to_exist() {
            (guard_->settings.watch.where.empty() || cache::is_fresh(*entry, requested_));
   };
   return shows_it(old_) || shows_it(worker_.tiers.find_any(resource_)) ||
-         (bypasses_cache() && shows_it(worker_.tiers.find(existence_key(), exchange_->request())));
+         shows_it(worker_.tiers.find(existence_key(), exchange_->request()));
 }
 
-// Where requests that bypass the cache note that the row exists, so that they need not each ask PostgreSQL.
+// Where requests whose answers will not be stored note that the row exists, so that they need not each ask PostgreSQL.
 cache::Key Visit::existence_key() const {
   return {resource_, resource_.size()};
 }
@@ -116,9 +116,10 @@ void Visit::on_lookup(const keyset::Lookup& lookup) {
     if (route.is_served_from_postgres()) {
       return share(cache::make_json_entry(lookup.json, policy, stamp_, requested_), Outcome::postgres);
     }
-    if (!bypasses_cache()) return ask_origin();
-    worker_.tiers.put(existence_key(), cache::make_uncacheable_marker(stamp_, requested_));
-    return leave_to_origin(bypass_reason());
+    if (bypasses_cache() || !guard_->had_settled(key_, began_)) {
+      worker_.tiers.put(existence_key(), cache::make_uncacheable_marker(stamp_, requested_));
+    }
+    return bypasses_cache() ? leave_to_origin(bypass_reason()) : ask_origin();
   }
   if (lookup.result == Result::failed && !route.is_served_from_postgres()) return on_postgres_down();
   land({.kind = Landing::Kind::failed, .failure = http::OriginFailure::overloaded});

@@ -193,3 +193,13 @@ def test_without_a_feed_a_new_row_shows_within_the_bound(start_gateway, database
     database.execute("INSERT INTO products (id) VALUES (500); UPDATE products SET price = 1 WHERE id = 7")
     database.execute("SELECT pg_sleep(0.3)")  # the bound is in real time
     assert (gateway.get("/products/500").status, gateway.get("/products/7").json()["price"]) == (200, 1)
+
+
+def test_a_settling_row_is_looked_up_once_for_each_change(start_gateway, origin, database):
+    gateway = start_gateway({"settle_ms": 600_000})
+    database.execute("UPDATE products SET price = 99 WHERE id = 7")
+    assert [gateway.get("/products/7").json()["price"] for _ in range(3)] == [99] * 3
+    assert (origin.count("/products/7"), gateway.events()["postgres_lookup"]) == (3, 1)
+    database.execute("DELETE FROM products WHERE id = 7")
+    assert gateway.get("/products/7").status == 404
+    assert (origin.count("/products/7"), gateway.events()["postgres_lookup"]) == (3, 2)
