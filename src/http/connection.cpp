@@ -57,6 +57,10 @@ void Connection::on_input_end(bool clean) {
   clean ? advance() : drop();
 }
 
+void Connection::on_partly_sent() {
+  watch_for_stall();
+}
+
 void Connection::on_drained() {
   if (state_ == State::exchanging) {
     watch_for_stall();
@@ -74,7 +78,6 @@ void Connection::on_write_failed() {
 
 void Connection::on_timeout() {
   const std::size_t unsent = stream_->unsent();
-  if (unsent > 0 && unsent < unsent_when_watched_) return watch_for_stall();
   if (unsent == 0 && state_ == State::exchanging) return lose_exchange(408, "the request's body came too slowly");
   if (unsent == 0 && state_ == State::awaiting_request && reading_head_) {
     return refuse(408, "the request's head came too slowly");
@@ -352,9 +355,8 @@ void Connection::finish_exchange() {
 
 void Connection::watch_for_stall() {
   if (!stream_) return;
-  unsent_when_watched_ = stream_->unsent();
   const bool awaits_body = observer_ != nullptr && !parser_.is_done() && !body_paused_;
-  if (unsent_when_watched_ > 0 || awaits_body) {
+  if (stream_->unsent() > 0 || awaits_body) {
     timer_.expire_at(coarse_now() + server_.limits_.stall_timeout);
   } else {
     timer_.cancel();

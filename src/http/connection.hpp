@@ -43,6 +43,7 @@ class Connection final : public Exchange, net::Stream::Handler {
 
   void on_input() override;
   void on_input_end(bool clean) override;
+  void on_partly_sent() override;
   void on_drained() override;
   void on_write_failed() override;
   void on_timeout();
@@ -76,7 +77,6 @@ class Connection final : public Exchange, net::Stream::Handler {
   bool over_limit_ = false;
   bool reading_head_ = false;  // its deadline is running
   Instant idle_since_;
-  std::size_t unsent_when_watched_ = 0;
 
   // Of the current exchange.
   Instant arrival_;

@@ -86,7 +86,7 @@ void Channel::begin_output(Batch& batch) {
 
 // An error shows again when on_output() sends the same bytes.
 void Channel::end_output() {
-  if (batched_) output_.consume(after_sending(*batched_).size);
+  if (batched_) note_sent(after_sending(*batched_).size);
   batched_.reset();
 }
 
@@ -96,9 +96,16 @@ void Channel::on_output() {
     output_.clear();
     return handler_->on_write_failed();
   }
+  const bool has_sent = std::exchange(has_sent_, false);
+  if (!output_.empty() && has_sent) return handler_->on_partly_sent();
   if (!output_.empty() || write_failed_) return;
   if (output_ended_) send_end();
   handler_->on_drained();
+}
+
+void Channel::note_sent(std::size_t size) {
+  output_.consume(size);
+  has_sent_ |= size > 0;
 }
 
 Channel::Transfer Channel::send_front() {
@@ -114,7 +121,7 @@ bool Channel::send_queued() {
   while (!output_.empty()) {
     const Transfer sent = send_front();
     if (sent.size == 0) return sent.end == Transfer::End::none;
-    output_.consume(sent.size);
+    note_sent(sent.size);
   }
   return true;
 }

@@ -51,9 +51,11 @@ class Channel : public Readiness::Watcher {
   bool is_for_sendfile(const Owner& owner) const { return is_plain_ && owner.file != nullptr; }
   Transfer send_front();
   bool send_queued();
+  void note_sent(std::size_t size);
 
   bool wants_input_ = false;
   bool filled_input_ = false;  // by the last read, so more is probably waiting
+  bool has_sent_ = false;      // in this turn
   bool output_ended_ = false;
   bool write_failed_ = false;
   Stream::Handler* handler_ = nullptr;

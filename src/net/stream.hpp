@@ -27,6 +27,8 @@ class Stream {
     virtual void on_input() = 0;
     // The peer will send no more. With `clean`, it said so properly and may still be reading.
     virtual void on_input_end(bool clean) = 0;
+    // Some of what was unsent has been sent, but not all.
+    virtual void on_partly_sent() {}
     // unsent() is zero again.
     virtual void on_drained() {}
     // What was written will not arrive. Later writes are dropped; input may still be read.

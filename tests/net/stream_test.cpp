@@ -47,6 +47,10 @@ struct End final : Stream::Handler {
     has_ended = true;
     changed();
   }
+  void on_partly_sent() override {
+    backlogs.push_back(stream->unsent());
+    changed();
+  }
   void on_write_failed() override {
     has_failed = true;
     changed();
@@ -55,6 +59,7 @@ struct End final : Stream::Handler {
   std::unique_ptr<Stream> stream;
   std::function<void()> changed;
   std::string heard;
+  std::vector<std::size_t> backlogs;
   bool has_ended = false;
   bool has_failed = false;
 };
@@ -128,6 +133,22 @@ TEST_P(Streams, DeliverEveryKindOfWriteWholeAndInOrder) {
   run_until([this] { return readers_have_ended(); });
   EXPECT_TRUE(std::ranges::equal(readers, written, {}, &End::heard));
   for (const End& writer : writers) EXPECT_EQ(writer.stream->unsent(), 0U);
+}
+
+// A stall is timed from the last of these reports.
+TEST_P(Streams, ReportEachAdvanceOfALongWrite) {
+  const std::shared_ptr file = MemoryFile::copy_of(std::string(200'000, 'x'));
+  ASSERT_TRUE(file);
+  for (End& writer : writers) {
+    writer.stream->write("head", file->bytes(), {file, file.get()});
+    writer.stream->end_output();
+  }
+  run_until([this] { return readers_have_ended(); });
+  for (const End& writer : writers) {
+    ASSERT_FALSE(writer.backlogs.empty());
+    EXPECT_GT(writer.backlogs.back(), 0U);
+    EXPECT_EQ(std::ranges::adjacent_find(writer.backlogs, std::less_equal()), writer.backlogs.end());
+  }
 }
 
 TEST_P(Streams, SendWhatWasWrittenJustBeforeTheyWereClosed) {
