@@ -75,7 +75,8 @@ class _Wrk(Resource):
             arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]
             self._cpu_before = proxy.process.cpu_seconds()
             command = [*prefix, "wrk", *options, url, "--", *map(str, arguments)]
-            self._process = self.enter_context(Process(command, directory / "log"))
+            # Between its turns wrk is stopped, and no other signal would end it if this program died.
+            self._process = self.enter_context(Process(command, directory / "log", stop_signal=signal.SIGKILL))
 
     def let_connect(self) -> None:
         self._gate.write(b"go")
