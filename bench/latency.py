@@ -84,9 +84,14 @@ def _stopwatches(shop: Shop, proxy: Proxy, kind: traffic.Traffic) -> Iterator[tu
         run([*REAL_TIME, "true"])
     except RuntimeError:
         return
-    for (pid,) in shop.database.execute("SELECT pid FROM pg_stat_activity WHERE query ^@ 'SELECT bloomgate.poll'"):
-        os.sched_setscheduler(pid, os.SCHED_FIFO, os.sched_param(1))
+    _schedule_polls(shop, os.SCHED_FIFO, 1)
     yield "client and polls first", Stopwatch(shop, proxy, kind, REAL_TIME)
+    _schedule_polls(shop, os.SCHED_OTHER, 0)  # for the next proxy's shared core
+
+
+def _schedule_polls(shop: Shop, policy: int, priority: int) -> None:
+    for (pid,) in shop.database.execute("SELECT pid FROM pg_stat_activity WHERE query ^@ 'SELECT bloomgate.poll'"):
+        os.sched_setscheduler(pid, policy, os.sched_param(priority))
 
 
 def _poll_totals(gateway: Gateway) -> tuple[float, float]:
