@@ -186,7 +186,8 @@ def zipf_writes(lab: Lab) -> Iterator[Table]:
         options = ["-n", "-Mprepared", "-fupdate.sql", "--client=4", "--rate=1000", "--time=3600", shop.database.url]
         with Process([str(postgres_program("pgbench")), *options], directory / "log") as writer:
             # In short turns, each would meet the writes of all the others' turns too.
-            yield from compare(shop, proxies, {"Zipf": traffic.zipf}, "1,000 writes a second", turn=lab.settings.seconds)
+            turn = lab.settings.seconds
+            yield from compare(shop, proxies, {"Zipf": traffic.zipf}, "1,000 writes a second", turn=turn)
             if writer.exit_code is not None:
                 raise RuntimeError(f"the writer stopped early:\n{writer.log}")
 
