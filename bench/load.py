@@ -153,13 +153,15 @@ def put_load_in_turns(
         runs = [stack.enter_context(_Wrk(proxy, targets, most_seconds, connections, headers)) for proxy in proxies]
         for run in runs:
             run.await_word("ready")
-        for run in runs:
-            run.let_connect()
-            run.take_turn(turn, database)
-        for _ in range(round(seconds / turn) - 1):
-            for run in runs:
+        turns, loads = round(seconds / turn), {}
+        for number in range(1, turns + 1):
+            for run in random.sample(runs, len(runs)):  # so that none always follows the same one
+                if number == 1:
+                    run.let_connect()
                 run.take_turn(turn, database)
-        return [run.end_turns() for run in runs]
+                if number == turns:
+                    loads[run] = run.end_turns()
+        return [loads[run] for run in runs]
 
 
 class Judge:

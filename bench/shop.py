@@ -128,7 +128,8 @@ class Shop(Resource):
             (home / config.name).write_text(_Template(config.read_text()).substitute(values))
         words = {
             "varnish": f"varnishd -F -j none -T none -n {home}/state -a {LOOPBACK}:{port} -f {home}/varnish.vcl"
-            " -s malloc,256m -p thread_pools=1 -p thread_pool_min=300",
+            " -s malloc,256m -p thread_pools=1 -p thread_pool_min=300"
+            " -p timeout_linger=60 -p timeout_idle=120",  # or it would park and wake its threads between turns
             "haproxy": "haproxy -db -f haproxy.cfg",
             FLOOR: f"{binary().parent}/bench/floor/bench_floor {port}",
         }.get(name, f"nginx -e stderr -p {home} -c {home}/{name}.conf").split()
