@@ -69,7 +69,7 @@ class _Wrk(Resource):
             (directory / "targets").write_text("\n".join(targets))
             (directory / "rest").write_bytes(wire.format_head(" HTTP/1.1", headers, framing) + (body or b""))
             os.mkfifo(directory / "gate")
-            self._gate = self.enter_context(open(directory / "gate", "r+b", buffering=0))
+            self._gate = self.enter_context((directory / "gate").open("r+b", buffering=0))
             url = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
             options = ["-t1", f"-c{connections}", f"-d{most_seconds}s", "--timeout=30s", f"--script={SCRIPT}"]
             arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]

@@ -123,7 +123,7 @@ const KnownHeader& look_up_header(std::string_view name) {
   for (std::size_t bucket = bucket_of(name);; bucket = (bucket + 1) % kBuckets) {
     const KnownHeader& known = kKnown[kIndex[bucket]];
     if (known.role == Role::unknown) return known;
-    // Several times faster than iequals() on a browser's long names, and no known name holds a NUL.
+    // Faster than iequals() on a browser's long names, and no known name holds a NUL.
     if (name.size() == known.name.size() && strncasecmp(name.data(), known.name.data(), name.size()) == 0) return known;
   }
 }
