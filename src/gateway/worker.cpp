@@ -50,7 +50,7 @@ void Worker::start() {
   thread_ = std::thread([this] {
     pthread_setname_np(pthread_self(), "worker");
     if (settings().io_uring && !loop.use_io_uring() && index_ == 0) {
-      log::info("io_uring is not available here, so each request costs about a tenth more CPU");
+      log::info("io_uring is not available here, so each request costs about a sixth more CPU");
     }
     loop.run();
   });

@@ -9,7 +9,7 @@ namespace bloomgate::net {
 namespace {
 
 constexpr unsigned kRingEntries = 256;
-constexpr std::size_t kFewestOnRing = 3;  // for fewer, plain calls cost less
+constexpr std::size_t kFewestOnRing = 3;  // fewer would save one system call at most
 
 }  // namespace
 

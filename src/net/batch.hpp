@@ -12,7 +12,7 @@ struct io_uring;
 namespace bloomgate::net {
 
 // Reads and writes on non-blocking sockets, made together. Entering the kernel once for all of them, through
-// io_uring, saves a tenth of a request's CPU. For one thread.
+// io_uring, saves about an eighth of a request's CPU. For one thread.
 class Batch {
  public:
   Batch();

@@ -97,8 +97,10 @@ void Channel::on_output() {
     return handler_->on_write_failed();
   }
   const bool has_sent = std::exchange(has_sent_, false);
-  if (!output_.empty() && has_sent) return handler_->on_partly_sent();
-  if (!output_.empty() || write_failed_) return;
+  if (!output_.empty()) {
+    if (has_sent) handler_->on_partly_sent();
+    return;
+  }
   if (output_ended_) send_end();
   handler_->on_drained();
 }

@@ -8,9 +8,9 @@
 
 namespace bloomgate::net {
 
-// Tells when a loop should pause to let events gather. A turn for two or three events costs each of them a fifth more
-// CPU than a turn for thirty. But a pause slows clients that send their next request only after an answer, so it is
-// for when many other connections are busy too.
+// Tells when a loop should pause to let events gather. The more events share a turn's system calls, the less CPU each
+// costs. But a pause slows clients that send their next request only after an answer, so it is for when many other
+// connections are busy too.
 class Crowd {
  public:
   static constexpr Duration kPause = 100us;

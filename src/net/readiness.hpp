@@ -15,7 +15,7 @@ namespace bloomgate::net {
 // fails, and costs 7 % of a request.
 //
 // A turn reads from all connections, then calls all handlers, then writes to all. With no system call between them,
-// the handlers find the processor's caches and predictions warm, and run about twice as fast.
+// the handlers find the processor's caches and predictions warm.
 class Readiness {
  public:
   class Watcher : public std::enable_shared_from_this<Watcher> {
