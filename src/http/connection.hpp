@@ -86,6 +86,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   int status_ = 0;
   Framing framing_ = Framing::none;
   bool keep_alive_ = false;
+  bool lingers_ = true;  // once it is closing
   bool body_paused_ = false;
   bool half_close_told_ = false;
   std::string held_;  // written but not yet flushed

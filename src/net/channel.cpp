@@ -46,6 +46,7 @@ Channel::Transfer Channel::after_sending(ssize_t result) {
   if (result >= 0) return {static_cast<std::size_t>(result)};
   if (result != -EAGAIN) return {0, Transfer::End::broken};
   is_writable_ = false;
+  watch();
   return {};
 }
 
@@ -70,7 +71,7 @@ void Channel::end_input() {
 void Channel::on_ready() {
   if (!output_.empty()) schedule_output();
   const Transfer received = std::exchange(received_, {});
-  if (received.size == 0 && received.end == Transfer::End::none) return;
+  if (received.size == 0 && received.end == Transfer::End::none) return watch();
   wants_input_ = false;
   end_ += received.size;
   filled_input_ = end_ == capacity_;
@@ -81,7 +82,8 @@ void Channel::begin_output(Batch& batch) {
   if (output_.empty() || !is_writable_) return;
   if (!is_plain_ || output_.front().owner.file != nullptr) return;
   const std::string_view front = output_.front().rest();
-  batch.send(descriptor(), front, front.size() < output_.size(), batched_.emplace());
+  // The end of the output counts as more, so that it shares a packet with the last bytes.
+  batch.send(descriptor(), front, front.size() < output_.size() || output_ended_, batched_.emplace());
 }
 
 // An error shows again when on_output() sends the same bytes.

@@ -11,7 +11,7 @@ namespace bloomgate::net {
 // What is behind a Stream: a non-blocking socket and its buffers. TLS overrides how bytes are moved.
 class Channel : public Readiness::Watcher {
  public:
-  // Takes over the descriptor. Call watch() next.
+  // Takes over the descriptor.
   Channel(Readiness& readiness, int descriptor) : Watcher(readiness, descriptor), output_(spare_chunks()) {}
 
  protected:

@@ -105,13 +105,11 @@ struct Dialer::Impl : std::enable_shared_from_this<Impl> {
     Readiness& readiness = loop.impl().readiness;
     if (!tls) {
       auto channel = std::make_shared<Channel>(readiness, attempt->socket.release());
-      channel->watch();
       return finish(attempt, std::make_unique<Stream>(std::move(channel)), {});
     }
     attempt->untried.clear();
     attempt->timer->expire_at(attempt->deadline);
     const auto channel = std::make_shared<TlsChannel>(readiness, attempt->socket.release(), tls);
-    channel->watch();
     attempt->securing = std::make_unique<Stream>(channel);
     // The attempt owns the stream, and a destroyed stream calls nobody back.
     channel->shake_hands_with(endpoint.host, [this, weak = std::weak_ptr(attempt)](const std::string& failure) {

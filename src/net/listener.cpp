@@ -98,7 +98,6 @@ std::unique_ptr<Stream> adopt(Loop& loop, const Accepted& accepted, const Tls& t
   Readiness& readiness = loop.impl().readiness;
   auto channel = tls ? std::make_shared<TlsChannel>(readiness, accepted.descriptor, tls)
                      : std::make_shared<Channel>(readiness, accepted.descriptor);
-  channel->watch();
   return std::make_unique<Stream>(std::move(channel));
 }
 

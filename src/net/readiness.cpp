@@ -76,15 +76,17 @@ void Readiness::run_scheduled() {
 }
 
 void Readiness::Watcher::watch() {
+  if (std::exchange(is_watched_, true)) return;
   epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = this}};
   if (epoll_ctl(readiness_.epoll_, EPOLL_CTL_ADD, descriptor_, &event) == 0) return;
   shutdown(descriptor_, SHUT_RDWR);
-  is_readable_ = has_hung_up_ = true;
+  is_readable_ = is_writable_ = has_hung_up_ = true;
+  schedule();
 }
 
 void Readiness::Watcher::close() {
   if (descriptor_ < 0) return;
-  epoll_ctl(readiness_.epoll_, EPOLL_CTL_DEL, descriptor_, nullptr);
+  if (is_watched_) epoll_ctl(readiness_.epoll_, EPOLL_CTL_DEL, descriptor_, nullptr);
   ::close(std::exchange(descriptor_, -1));
 }
 

@@ -25,8 +25,6 @@ class Readiness {
     Watcher(const Watcher&) = delete;
     Watcher& operator=(const Watcher&) = delete;
 
-    // If the kernel refuses, the connection is shut down, and reads as ended.
-    void watch();
     // None of the steps below follows.
     void close();
 
@@ -39,6 +37,9 @@ class Readiness {
     virtual void end_output() = 0;
     virtual void on_output() = 0;
 
+    // Call it before waiting for an event. A connection that is served without ever waiting then never joins the set.
+    // If the kernel refuses, the connection is shut down, and reads as ended.
+    void watch();
     // Have the first three steps, or the last three, called soon, from the loop.
     void schedule();
     void schedule_output();
@@ -46,12 +47,13 @@ class Readiness {
     Output::Spares& spare_chunks() const { return readiness_.spare_chunks_; }
 
     // Events set these. Whoever finds one untrue clears it.
-    bool is_readable_ = false;
+    bool is_readable_ = true;
     bool is_writable_ = true;
     bool has_hung_up_ = false;
 
    private:
     friend class Readiness;
+    bool is_watched_ = false;
     bool is_scheduled_ = false;
     bool is_output_scheduled_ = false;
     Readiness& readiness_;

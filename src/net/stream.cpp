@@ -54,7 +54,7 @@ void Stream::read() {
   Channel& channel = *channel_;
   if (std::exchange(channel.wants_input_, true)) return;
   channel.make_room();
-  if (channel.may_have_input()) channel.schedule();
+  channel.may_have_input() ? channel.schedule() : channel.watch();
 }
 
 std::string_view Stream::input() const {

@@ -54,6 +54,7 @@ void TlsChannel::shake_hands_with(const std::string& host, std::function<void(co
     SSL_set1_host(session, host.c_str());
   }
   on_handshake_ = std::move(done);
+  watch();
   schedule();
 }
 

@@ -89,6 +89,15 @@ def test_connections_past_the_limit_get_503(start_gateway, own):
     assert gateway.get("/products/7").status == 503
 
 
+def test_a_client_that_asked_for_the_close_gives_up_its_place_with_the_answer(start_gateway, own):
+    gateway = start_gateway(limits={"connections": 1}, threads=1, learn=False)
+    wait_until(lambda: gateway.status()["connections"] == 0)
+    for target, status in (("/products/7", 200), ("/products/7", 200), ("/products/999", 404), ("/other", 404)):
+        client = own(gateway.connect())
+        assert client.get(target, {"Connection": "close"}).status == status
+        assert client.is_closed_by_peer()
+
+
 def test_running_out_of_descriptors_is_survived(start_gateway):
     gateway = start_gateway(wrapper=["prlimit", "--nofile=100:100"])
     clients = [gateway.connect() for _ in range(150)]
