@@ -92,16 +92,17 @@ void Poller::run() {
   TokenBucket bucket;
   Instant next_unasked = steady_now() + kQuietInterval;
   while (board_->await_request(next_unasked)) {
-    for (Instant now = steady_now(); !bucket.try_take(budget, now); now = steady_now()) {
-      if (!board_->pause(now + bucket.wait(budget, now))) return;
-    }
+    bucket.take(budget, steady_now());
     const double crowding = static_cast<double>(board_->take_released()) / kCrowd;
     const double slowdown = std::clamp(crowding, 1.0, 2.0);
     // A burst then covers the same stretch of time, so that changing the rate neither grants nor takes tokens.
     budget = {polls_per_second_ / slowdown, 1 + (kBurst - 1) / slowdown};
     const Duration interval = attempt();
-    next_unasked = steady_now() + interval;
-    if (retry_delay_ != 0s && !board_->pause(next_unasked)) return;
+    const Instant now = steady_now();
+    next_unasked = now + interval;
+    // The budget is waited for before the next request, which would otherwise wake this thread only to wait again.
+    const Duration rest = std::max(retry_delay_, bucket.wait(budget, now));
+    if (rest != 0s && !board_->pause(now + rest)) return;
   }
 }
 
