@@ -14,7 +14,7 @@ namespace bloomgate::cache {
 namespace {
 
 constexpr Duration kMarkerLifetime = 5s;
-constexpr std::size_t kSmallestBodyInFile = std::size_t{128} << 10;
+constexpr std::size_t kSmallestBodyInFile = std::size_t{64} << 10;
 
 void set_origin(Entry& entry, Stamp stamp, WallTime requested) {
   entry.stamp = stamp;
