@@ -23,6 +23,8 @@ SCENARIOS = {
         comparison.cold_misses,
         comparison.bodies,
         comparison.browser,
+        comparison.new_connections,
+        comparison.part_load,
         comparison.key_types,
         comparison.routes,
         comparison.tls,

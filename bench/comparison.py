@@ -49,10 +49,11 @@ def run_round(
     targets: Sequence[str],
     headers: Mapping[str, str],
     turn: float = TURN_S,
+    rate: float | None = None,
 ) -> None:
     seconds, connections = lab.settings.seconds, lab.settings.connections
     proxies = [tally.proxy for tally in tallies]
-    loads = put_load_in_turns(proxies, targets, seconds, connections, lab.postgres.process, headers, turn)
+    loads = put_load_in_turns(proxies, targets, seconds, connections, lab.postgres.process, headers, turn, rate)
     for tally, load in zip(tallies, loads, strict=True):
         tally.loads.append(load)
         tally.verdicts.append(judge.verdict(tally.proxy, targets, load, connections))
@@ -87,6 +88,7 @@ def compare(
     shape: str = "",
     headers: Mapping[str, str] = traffic.CURL_HEADERS,
     turn: float = TURN_S,
+    rate: float | None = None,
 ) -> Iterator[Table]:
     settings, judge = shop.lab.settings, Judge(shop, headers)
     for name, kind in kinds.items():
@@ -98,7 +100,8 @@ def compare(
             if isinstance(tally.proxy, Bloomgate):
                 tally.proxy.gateway.reset_counters()
         for _ in range(settings.rounds):
-            run_round(shop.lab, judge, tallies, kind(shop, TARGETS_PER_SECOND * settings.seconds), headers, turn)
+            targets = kind(shop, TARGETS_PER_SECOND * settings.seconds)
+            run_round(shop.lab, judge, tallies, targets, headers, turn, rate)
         yield tabulate(f"{name}, {shape}" if shape else name, tallies)
 
 
@@ -142,8 +145,8 @@ def cold_misses(lab: Lab) -> Iterator[Table]:
 
 
 def bodies(lab: Lab) -> Iterator[Table]:
-    """Hot IDs with bodies of 100 bytes and of 1 MB."""
-    for size, shape in ((100, "100-byte bodies"), (1_000_000, "1 MB bodies")):
+    """Hot IDs with bodies of 100 bytes, 100 KB and 1 MB."""
+    for size, shape in ((100, "100-byte bodies"), (100_000, "100 KB bodies"), (1_000_000, "1 MB bodies")):
         with Shop(lab, body_bytes=size) as shop:
             yield from compare(shop, contenders(shop), HOT, shape)
 
@@ -152,6 +155,22 @@ def browser(lab: Lab) -> Iterator[Table]:
     """A browser's full set of headers."""
     with Shop(lab) as shop:
         yield from compare(shop, contenders(shop), ABSENT | HOT, "a browser's headers", traffic.BROWSER_HEADERS)
+
+
+def new_connections(lab: Lab) -> Iterator[Table]:
+    """A connection for each request."""
+    with Shop(lab) as shop:
+        headers = {**traffic.CURL_HEADERS, "Connection": "close"}
+        yield from compare(shop, contenders(shop), ABSENT | HOT, "a connection each", headers)
+
+
+def part_load(lab: Lab) -> Iterator[Table]:
+    """Absent IDs at equal rates, well below capacity."""
+    with Shop(lab) as shop:
+        proxies = contenders(shop, without=("nginx", "varnish"))
+        for rate in (2_000, 10_000, 30_000):
+            # One turn a round, since all connections send at once when a turn begins.
+            yield from compare(shop, proxies, ABSENT, f"{rate:,} a second", turn=lab.settings.seconds, rate=rate)
 
 
 def key_types(lab: Lab) -> Iterator[Table]:

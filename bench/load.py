@@ -61,7 +61,6 @@ class _Wrk(Resource):
         prefix: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self._proxy = proxy
         self._turn_seconds = self._database_cpu_seconds = 0.0
         with self._closing_on_error():
             directory = self.enter_context(scratch_directory())
@@ -73,7 +72,8 @@ class _Wrk(Resource):
             url = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
             options = ["-t1", f"-c{connections}", f"-d{most_seconds}s", "--timeout=30s", f"--script={SCRIPT}"]
             arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]
-            self._cpu_before = proxy.process.cpu_seconds()
+            self._proxy_clock = proxy.process.cpu_clock()
+            self._cpu_before = self._proxy_clock()
             command = [*prefix, "wrk", *options, url, "--", *map(str, arguments)]
             # Between its turns wrk is stopped, and no other signal would end it if this program died.
             self._process = self.enter_context(Process(command, directory / "log", stop_signal=signal.SIGKILL))
@@ -84,14 +84,14 @@ class _Wrk(Resource):
     def result(self) -> Load:
         if self._process.wait(None) != 0:
             raise RuntimeError(f"wrk failed:\n{self._process.log}")
-        cpu_seconds = self._proxy.process.cpu_seconds() - self._cpu_before
+        cpu_seconds = self._proxy_clock() - self._cpu_before
         return Load(**json.loads(self._process.log.splitlines()[-1]), cpu_seconds=cpu_seconds)
 
     def await_word(self, word: str) -> None:
         self._process.wait_until(lambda: word in self._process.log, f"it said {word}", LONGEST_LAP_S)
 
     def take_turn(self, seconds: float, database: Process) -> None:
-        proxy_clock, database_clock = self._proxy.process.cpu_clock(), database.cpu_clock()
+        database_clock = database.cpu_clock()
         began, database_before = time.monotonic(), database_clock()
         self._process.send_signal(signal.SIGCONT)
         time.sleep(seconds)
@@ -101,9 +101,9 @@ class _Wrk(Resource):
         # The requests that were already sent belong to this turn.
         busy = QUIET_S
         while busy > QUIET_S / 10:
-            before = proxy_clock()
+            before = self._proxy_clock()
             time.sleep(QUIET_S)
-            busy = proxy_clock() - before
+            busy = self._proxy_clock() - before
             self._turn_seconds += busy
 
     def end_turns(self) -> Load:
@@ -143,14 +143,17 @@ def put_load_in_turns(
     database: Process,
     headers: Mapping[str, str] = CURL_HEADERS,
     turn: float = TURN_S,
+    rate: float | None = None,
 ) -> list[Load]:
-    """A full load on each proxy for `seconds` in all, in turns so short that a drift of the machine hits all alike.
+    """The same load on each proxy for `seconds` in all, in turns so short that a drift of the machine hits all alike.
 
     Each proxy's wrk is stopped between its turns, so the latencies mean nothing.
     """
     with Resource() as stack:
         most_seconds = 60 + 3 * seconds * len(proxies)
-        runs = [stack.enter_context(_Wrk(proxy, targets, most_seconds, connections, headers)) for proxy in proxies]
+        runs = [
+            stack.enter_context(_Wrk(proxy, targets, most_seconds, connections, headers, rate)) for proxy in proxies
+        ]
         for run in runs:
             run.await_word("ready")
         turns, loads = round(seconds / turn), {}

@@ -12,8 +12,6 @@ HOT_BYTES = 64 << 20  # the hot products fit in every cache
 
 CURL_HEADERS = {"Accept": "*/*"}
 BROWSER_HEADERS = {
-    # LuaJIT hashes a string by a few bytes, some a quarter of the way in. Unless they vary, wrk is slow to start.
-    "Referer": "https://shop.test/search?session=" + "{n}" * 36,
     "Connection": "keep-alive",
     "sec-ch-ua": '"Chromium";v="130", "Not?A_Brand";v="99"',
     "sec-ch-ua-mobile": "?0",
@@ -28,6 +26,9 @@ BROWSER_HEADERS = {
     "Accept-Encoding": "gzip, deflate, br, zstd",
     "Accept-Language": "en-GB,en;q=0.9",
     "Priority": "u=0, i",
+    # Debian's LuaJIT hashes a long string by its ends and a few random places. Unless the end varies, wrk now and then
+    # takes minutes to start.
+    "Referer": "https://shop.test/search?q=enamel+teapot&sort=price&page=2&session={n}",
 }
 
 
