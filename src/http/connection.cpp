@@ -12,8 +12,6 @@ constexpr std::size_t kCopiedBodyBytes = 8 * 1024;
 // Closing with input unread resets the connection, which can destroy the answer on its way (RFC 9112 section 9.6).
 constexpr Duration kLinger = 2s;
 constexpr Duration kLongestLinger = 30s;  // while the client keeps sending
-// A longer answer may still be waiting in the kernel when a stray byte from the client resets the connection.
-constexpr std::size_t kFirstFlightBytes = 8 * 1024;
 // While draining, a request that is already on its way is answered rather than cut off.
 constexpr Duration kDrainingIdleTimeout = 1s;
 
@@ -69,7 +67,7 @@ void Connection::on_drained() {
     if (observer_ != nullptr) observer_->on_client_drained();
     return;
   }
-  if (state_ == State::closing && lingers_) timer_.expire_after(kLinger);
+  if (state_ == State::closing) timer_.expire_after(kLinger);
   idle_since_ = coarse_now();
   advance();
 }
@@ -125,6 +123,8 @@ bool Connection::await_request() {
     stream_->consume(parsed.consumed);
     timer_.cancel();
     reading_head_ = false;
+    // A client that asks for the close sends nothing more, unless it is a body's tail or TLS's farewell.
+    lingers_ = request_.keep_alive || request_.has_body() || peer_.secure;
     state_ = State::exchanging;
     arrival_ = steady_now();
     server_.handler_.on_request(*this);
@@ -179,7 +179,8 @@ bool Connection::feed_observer() {
 }
 
 bool Connection::linger() {
-  lingers_ |= !stream_->input().empty();
+  // Even a stray byte would destroy what the kernel has yet to send.
+  lingers_ = lingers_ || !stream_->input().empty() || (stream_->unsent() == 0 && stream_->is_held_by_kernel());
   if (!stream_->input().empty() && stream_->unsent() == 0) {
     timer_.expire_at(std::min(steady_now() + kLinger, idle_since_ + kLongestLinger));
   }
@@ -216,8 +217,6 @@ void Connection::append_head(std::string& out, int status, HeadParts head, std::
   status_ = status;
   const bool goes_on_reading = observer_ != nullptr && status < 300;
   keep_alive_ = request_.keep_alive && (goes_on_reading || parser_.is_done()) && !server_.draining_;
-  // A client that asked for the close sends nothing more, unless it is a body's tail or TLS's farewell.
-  lingers_ = request_.keep_alive || request_.has_body() || peer_.secure || !length || *length > kFirstFlightBytes;
   for (const std::string_view part : head) out += part;
   const bool has_body = status_has_body(status);
   if (!has_body || request_.is_head()) {

@@ -76,6 +76,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   bool input_ended_ = false;
   bool over_limit_ = false;
   bool reading_head_ = false;  // its deadline is running
+  bool lingers_ = true;        // on closing, it waits for the client to close first
   Instant idle_since_;
 
   // Of the current exchange.
@@ -86,7 +87,6 @@ class Connection final : public Exchange, net::Stream::Handler {
   int status_ = 0;
   Framing framing_ = Framing::none;
   bool keep_alive_ = false;
-  bool lingers_ = true;  // once it is closing
   bool body_paused_ = false;
   bool half_close_told_ = false;
   std::string held_;  // written but not yet flushed

@@ -1,5 +1,7 @@
 #include "net/stream.hpp"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cstring>
@@ -88,6 +90,11 @@ void Stream::write(std::string_view head, std::string_view body, Owner owner) {
 
 std::size_t Stream::unsent() const {
   return channel_->output_.size();
+}
+
+bool Stream::is_held_by_kernel() const {
+  int held = 0;
+  return ioctl(channel_->descriptor(), SIOCOUTQNSD, &held) != 0 || held > 0;
 }
 
 void Stream::end_output() {

@@ -57,6 +57,8 @@ class Stream {
   // it has an `owner`. Sending from a file can raise SIGPIPE, which the process must ignore.
   void write(std::string_view head, std::string_view body = {}, Owner owner = {});
   std::size_t unsent() const;
+  // Whether bytes that no longer count as unsent have yet to leave this machine. It costs a system call.
+  bool is_held_by_kernel() const;
 
   // Tells the peer that nothing follows what has been written.
   void end_output();

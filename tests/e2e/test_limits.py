@@ -97,6 +97,10 @@ def test_a_client_that_asked_for_the_close_gives_up_its_place_with_the_answer(st
         assert client.get(target, {"Connection": "close"}).status == status
         assert client.is_closed_by_peer()
 
+    # A body may have a tail, so its sender is waited for.
+    assert own(gateway.connect()).request("POST", "/other", {"Connection": "close"}, b"body").status == 404
+    assert gateway.get("/products/7").status == 503
+
 
 def test_running_out_of_descriptors_is_survived(start_gateway):
     gateway = start_gateway(wrapper=["prlimit", "--nofile=100:100"])

@@ -199,14 +199,17 @@ def test_http_1_0_gets_no_chunks_and_keeps_alive_only_on_request(proxy, origin):
     assert origin.requests[0].headers["Host"] == f"127.0.0.1:{origin.port}"
 
 
-def test_a_stray_line_after_the_last_request_does_not_cut_off_its_answer(proxy, origin):
-    body = os.urandom(250_000)  # more than the client's kernel takes unread
-    origin.handle("/a", Reply(200, body))
+@pytest.mark.parametrize("targets", [["/large"], ["/large", "/small"]])
+def test_a_stray_line_after_the_last_request_cuts_off_no_answer(proxy, origin, targets):
+    bodies = {"/large": os.urandom(250_000), "/small": b"ok"}  # the first is more than the client's kernel takes unread
+    for target in targets:
+        origin.handle(target, Reply(200, bodies[target]))
     with proxy.connect() as client:
-        client.send_request("GET", "/a", {"Connection": "close"})
-        wait_until(lambda: 'outcome="proxied"} 1' in proxy.admin("GET", "/metrics").text)
+        for target in targets:
+            client.send_request("GET", target, {"Connection": "close" if target == targets[-1] else None})
+        wait_until(lambda: f'outcome="proxied"}} {len(targets)}' in proxy.admin("GET", "/metrics").text)
         client.send(b"\r\n")
-        assert client.read_response().body == body
+        assert [client.read_response().body for _ in targets] == [bodies[target] for target in targets]
 
 
 @pytest.mark.parametrize("start", [CHUNKED + b"5\r\nab", b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nab"])

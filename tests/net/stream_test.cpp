@@ -31,10 +31,10 @@ void forbid_io_uring() {
 
 // One end of a connection, which keeps all that it hears.
 struct End final : Stream::Handler {
-  End(Loop& loop, int descriptor, std::function<void()> on_event)
+  End(Loop& loop, int descriptor, std::function<void()> on_event, bool reads = true)
       : stream(adopt(loop, {descriptor, {}}, nullptr)), changed(std::move(on_event)) {
     stream->set_handler(*this);
-    stream->read();
+    if (reads) stream->read();
   }
 
   void on_input() override {
@@ -156,6 +156,20 @@ TEST_P(Streams, SendWhatWasWrittenJustBeforeTheyWereClosed) {
   writers.clear();
   run_until([this] { return readers_have_ended(); });
   for (const End& reader : readers) EXPECT_EQ(reader.heard, "last words");
+}
+
+// Such a stream first has to wait when its socket is full.
+TEST_P(Streams, FinishALongWriteThoughTheyNeverRead) {
+  std::array<int, 2> pair{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()), 0);
+  End writer(
+      loop, pair[0], [] {}, /*reads=*/false);
+  End reader(loop, pair[1], [this] { loop.stop(); });
+  const std::string text(1'000'000, 'x');
+  writer.stream->write(text);
+  writer.stream->end_output();
+  run_until([&] { return reader.has_ended; });
+  EXPECT_EQ(reader.heard.size(), text.size());
 }
 
 TEST_P(Streams, ReportAWriteToAPeerThatHasLeft) {
