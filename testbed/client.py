@@ -112,5 +112,9 @@ def get_many(
             batch = list(zip(clients, targets[at : at + connections], strict=False))
             for client, target in batch:
                 client.send_request("GET", target, headers)
-            for client, _ in batch:
-                yield client.read_response()
+            for place, (client, _) in enumerate(batch):
+                response = client.read_response()
+                if response.headers.get("Connection") == "close":
+                    client.close()
+                    clients[place] = stack.enter_context(Client(port, tls=tls))
+                yield response

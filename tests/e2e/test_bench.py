@@ -43,10 +43,12 @@ def test_the_judge_names_what_was_wrong(origin, present, absent, counts, verdict
 def test_a_short_run_compares_with_a_peer_and_writes_its_files(tmp_path):
     options = ["--seconds=1", "--rounds=1", "--products=2000", "--connections=8", "--peers", "haproxy"]
     files = [f"--json={tmp_path}/figures.json", f"--svg={tmp_path}/chart.svg"]
-    subprocess.run([sys.executable, "-m", "bench", "browser", *options, *files], cwd=ROOT, check=True, timeout=200)
+    subprocess.run(
+        [sys.executable, "-m", "bench", "new-connections", *options, *files], cwd=ROOT, check=True, timeout=200
+    )
 
     tables = json.loads((tmp_path / "figures.json").read_text())["tables"]
-    assert [table["title"] for table in tables] == ["absent IDs, a browser's headers", "hot IDs, a browser's headers"]
+    assert [table["title"] for table in tables] == ["absent IDs, a connection each", "hot IDs, a connection each"]
     for table in tables:
         exact, _, peer = table["rows"]
         assert [row["answers"] for row in table["rows"]] == [RIGHT] * 3
