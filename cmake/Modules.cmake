@@ -1,7 +1,7 @@
-# Makes the library bloomgate_<name> from the sources in the calling folder, but for main.cpp.
+# Makes the library bloomgate_<name> from the sources under the calling folder, but for main.cpp.
 # The other arguments go to target_link_libraries.
 function(bloomgate_module name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp *.hpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.hpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(bloomgate_${name} STATIC ${sources})
   set_target_properties(bloomgate_${name} PROPERTIES LINKER_LANGUAGE CXX)

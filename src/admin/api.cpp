@@ -57,9 +57,9 @@ class Api::Impl final : public http::Server::Handler {
     endpoint->handle({replica, exchange, Parameters(query, endpoint->parameters)});
   }
 
-  // An idle witness would keep a replaced filter's memory.
+  // An idle reader would keep a replaced filter's memory.
   void refresh_witnesses() {
-    for (const auto& set : replica.key_sets) set->witness.refresh();
+    for (const auto& set : replica.key_sets) set->reader.refresh();
     refresh_timer_.expire_after(1s);
   }
 

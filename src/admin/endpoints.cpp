@@ -143,7 +143,7 @@ std::optional<std::string> key_to_purge(const Call& call, KeySet* route) {
   const std::vector<std::string> given = call.parameters.all("key");
   if (given.empty()) return std::nullopt;
   if (route == nullptr) throw Refusal(400, "a key needs a route");
-  const auto types = route->witness.key_types();
+  const auto types = route->reader.key_types();
   if (types.empty()) throw Refusal(503, "the key's type is unknown until PostgreSQL has answered");
   const std::vector<std::string_view> parts(given.begin(), given.end());
   std::string key;

@@ -28,7 +28,7 @@ void reply_with(http::Exchange& exchange, const std::vector<Verdict>& verdicts) 
 }
 
 // Asks PostgreSQL about each key that is still in doubt.
-void confirm_and_reply(http::Exchange& exchange, keyset::Witness& witness, const std::vector<std::string_view>& keys,
+void confirm_and_reply(http::Exchange& exchange, keyset::WatchReader& reader, const std::vector<std::string_view>& keys,
                        std::vector<Verdict> verdicts) {
   std::vector<std::string> doubtful;
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -46,7 +46,7 @@ void confirm_and_reply(http::Exchange& exchange, keyset::Witness& witness, const
     }
     reply_with(exchange, verdicts);
   };
-  witness.look_up_all(std::move(doubtful), std::move(on_lookups));
+  reader.look_up_all(std::move(doubtful), std::move(on_lookups));
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ class KeyChecker::Check final : public keyset::Fence::Waiter {
     const std::vector<Spelling> spellings = spell(canonical);
     const std::vector<std::string_view> keys = canonical.views();
     std::vector<keyset::Presence> presence(keys.size(), keyset::Presence::unknown);
-    if (proven) set_->witness.presence(keys, steady_now(), presence);
+    if (proven) set_->reader.presence(keys, steady_now(), presence);
 
     std::vector<Verdict> verdicts(keys.size());
     for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -83,11 +83,11 @@ class KeyChecker::Check final : public keyset::Fence::Waiter {
       verdicts[i] = filter_lacks || cannot_exist ? Verdict::absent : Verdict::maybe;
     }
     if (!confirm_) return reply_with(exchange_, verdicts);
-    confirm_and_reply(exchange_, set_->witness, keys, std::move(verdicts));
+    confirm_and_reply(exchange_, set_->reader, keys, std::move(verdicts));
   }
 
   std::vector<Spelling> spell(TextList& canonical) {
-    const auto types = set_->witness.key_types();
+    const auto types = set_->reader.key_types();
     if (types.empty() && confirm_) throw cannot_confirm();
     const std::vector<std::string_view> parts = batch_.parts.views();
     const std::size_t width = set_->settings.watch.keys.source.columns.size();
@@ -122,7 +122,7 @@ void KeyChecker::check(http::Exchange& exchange, std::shared_ptr<KeySet> set, Ke
   }
   keys_checked_ += batch.part_counts.size();
 
-  // Without a feed, the witness itself stops vouching for a filter that is too old.
+  // Without a feed, the reader itself stops vouching for a filter that is too old.
   const Instant now = steady_now();
   const bool is_fresh =
       !settings.watch.keys.has_feed || (settings.max_staleness > 0s && fence_.is_recent(now, settings.max_staleness));

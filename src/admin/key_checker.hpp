@@ -6,19 +6,19 @@
 #include "admin/key_batch.hpp"
 #include "admin/options.hpp"
 #include "http/exchange.hpp"
-#include "keyset/fence.hpp"
-#include "keyset/witness.hpp"
+#include "keyset/fence/fence.hpp"
+#include "keyset/watch_reader.hpp"
 
 namespace bloomgate::admin {
 
 // A route's keys or a key set, as the admin loop sees it.
 struct KeySet {
   KeySet(KeySetSettings settings, std::shared_ptr<keyset::Watch> watch, net::Loop& loop)
-      : settings(std::move(settings)), watch(std::move(watch)), witness(this->watch, loop) {}
+      : settings(std::move(settings)), watch(std::move(watch)), reader(this->watch, loop) {}
 
   KeySetSettings settings;
   std::shared_ptr<keyset::Watch> watch;
-  keyset::Witness witness;
+  keyset::WatchReader reader;
 };
 
 // Answers POST /keys/check, on one loop.

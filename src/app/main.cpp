@@ -4,13 +4,13 @@
 #include <cstdlib>
 #include <functional>
 
-#include "app/check.hpp"
-#include "app/database_checks.hpp"
-#include "app/init.hpp"
-#include "app/install.hpp"
-#include "app/remote.hpp"
-#include "app/serve.hpp"
-#include "app/terminal.hpp"
+#include "app/commands/check.hpp"
+#include "app/commands/database_checks.hpp"
+#include "app/commands/init.hpp"
+#include "app/commands/install.hpp"
+#include "app/commands/remote.hpp"
+#include "app/commands/serve.hpp"
+#include "app/commands/terminal.hpp"
 
 namespace bloomgate::app {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <latch>
 
-#include "gateway/explain.hpp"
+#include "gateway/request/explain.hpp"
 #include "gateway/worker.hpp"
 #include "keyset/registry.hpp"
 
@@ -29,7 +29,7 @@ void carry_over(const Route& old, Route& route) {
 }  // namespace
 
 struct Gateway::Impl {
-  Impl(const Settings& settings, keyset::Registry& registry) : commons(registry, settings) {}
+  Impl(const Settings& settings, keyset::Registry& registry) : shared(registry, settings) {}
 
   std::shared_ptr<const Plan> make_plan(const Settings& settings) {
     auto made = std::make_shared<Plan>();
@@ -42,10 +42,10 @@ struct Gateway::Impl {
     const auto current = plan.get();
     for (const auto& route : made->routes) {
       if (const auto old = find_route(current.get(), route->settings.name)) carry_over(*old, *route);
-      if (!route->watch) route->watch = commons.registry.watch(route->settings.watch);
-      auto& kept = tallies[route->settings.name];
-      if (!kept) kept = std::make_shared<std::deque<Tally>>(commons.threads);
-      route->tallies = kept;
+      if (!route->watch) route->watch = shared.registry.watch(route->settings.watch);
+      auto& kept = counters[route->settings.name];
+      if (!kept) kept = std::make_shared<std::deque<RouteCounters>>(shared.threads);
+      route->counters = kept;
     }
     return made;
   }
@@ -57,9 +57,9 @@ struct Gateway::Impl {
     worker.loop.post([&worker, accepted] { worker.serve(accepted); });
   }
 
-  Commons commons;
+  SharedState shared;
   // By route name. None is ever dropped, since a request may outlast its route.
-  std::map<std::string, std::shared_ptr<std::deque<Tally>>> tallies;
+  std::map<std::string, std::shared_ptr<std::deque<RouteCounters>>> counters;
   Published<Plan> plan;
   std::vector<std::unique_ptr<Worker>> workers;
   std::unique_ptr<net::Listener> listener;  // on the first worker
@@ -72,7 +72,7 @@ Gateway::Gateway(const Settings& settings, keyset::Registry& registry)
   Impl& self = *impl_;
   self.plan.set(self.make_plan(settings));
   for (std::size_t i = 0; i < settings.threads; ++i) {
-    self.workers.push_back(std::make_unique<Worker>(self.commons, i, self.plan.get()));
+    self.workers.push_back(std::make_unique<Worker>(self.shared, i, self.plan.get()));
   }
   self.listener = std::make_unique<net::Listener>(self.workers.front()->loop, settings.listen,
                                                   [&self](const net::Accepted& accepted) { self.deal(accepted); });
@@ -126,12 +126,12 @@ Status Gateway::status() const {
     report.watch = route->watch;
     report.not_protecting = route->lessons->why_not_protecting();
     report.exceptions = route->lessons->book().get()->exceptions.size();
-    for (const Tally& tally : *route->tallies) tally.add_to(report);
+    for (const RouteCounters& counters : *route->counters) counters.add_to(report);
   }
   for (const auto& worker : impl_->workers) status.unrouted.add(worker->unrouted());
-  const cache::Store& store = impl_->commons.store;
+  const cache::Store& store = impl_->shared.store;
   const cache::Usage usage = store.usage();
-  status.connections = impl_->commons.connections;
+  status.connections = impl_->shared.connections;
   status.memory_bytes = usage.memory_bytes;
   status.memory_entries = usage.memory_entries;
   status.has_redis = store.has_redis();

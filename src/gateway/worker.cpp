@@ -3,11 +3,11 @@
 #include <pthread.h>
 
 #include "base/log.hpp"
-#include "gateway/audit.hpp"
-#include "gateway/forward.hpp"
-#include "gateway/observation.hpp"
-#include "gateway/preload.hpp"
-#include "gateway/visit.hpp"
+#include "gateway/not_found/audit.hpp"
+#include "gateway/request/observation.hpp"
+#include "gateway/request/preload.hpp"
+#include "gateway/request/visit.hpp"
+#include "gateway/upstream/forward.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -31,8 +31,8 @@ void Task::pass_fence(keyset::Fence::Waiter& waiter) {
   guard_->route->has_feed() ? worker_.fence.wait(waiter, steady_now()) : waiter.on_fence(true);
 }
 
-Worker::Worker(Commons& shared, std::size_t index, std::shared_ptr<const Plan> plan)
-    : commons(shared),
+Worker::Worker(SharedState& state, std::size_t index, std::shared_ptr<const Plan> plan)
+    : shared(state),
       tiers(shared.store, loop),
       fence(shared.registry, loop),
       origin(loop, {}, nullptr),
@@ -63,11 +63,11 @@ void Worker::stop() {
 
 void Worker::adopt(std::shared_ptr<const Plan> plan) {
   plan_ = std::move(plan);
-  origin.configure(share_of(settings().origin, commons.threads), plan_->origin_tls);
+  origin.configure(share_of(settings().origin, shared.threads), plan_->origin_tls);
   server_->set_limits(settings().clients);
-  std::vector<std::shared_ptr<Guard>> guards;
+  std::vector<std::shared_ptr<WorkerRoute>> guards;
   guards.reserve(plan_->routes.size());
-  for (const auto& route : plan_->routes) guards.push_back(std::make_shared<Guard>(route, loop, index_));
+  for (const auto& route : plan_->routes) guards.push_back(std::make_shared<WorkerRoute>(route, loop, index_));
   router.assign(std::move(guards));
   if (index_ != 0) return;
   for (const auto& guard : router.guards()) {
@@ -78,7 +78,7 @@ void Worker::adopt(std::shared_ptr<const Plan> plan) {
 void Worker::tick() {
   const Instant now = steady_now();
   for (const auto& guard : router.guards()) {
-    guard->witness.refresh();
+    guard->reader.refresh();
     audit_suspect(*this, *guard, now);
   }
   ticker_.expire_at(now + kTick);
@@ -88,7 +88,7 @@ void Worker::tick() {
 void Worker::on_request(http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   const Match& match = router.match(request, request.target);
-  Guard* const guard = match.guard;
+  WorkerRoute* const guard = match.guard;
   if (plan_->rate_limiter && !settings().rate_limit->misses_only && limit(exchange, guard)) return;
 
   const bool is_read = request.method == "GET" || request.is_head();
@@ -105,7 +105,7 @@ void Worker::on_request(http::Exchange& exchange) {
 
 void Worker::on_answered(const http::Answered& answered) {
   const Outcome outcome = answered.outcome == 0 ? Outcome::error : static_cast<Outcome>(answered.outcome - 1);
-  Traffic& traffic = (answered.context != nullptr ? *static_cast<Tally*>(answered.context) : unrouted_).traffic;
+  Traffic& traffic = (answered.context != nullptr ? *static_cast<RouteCounters*>(answered.context) : unrouted_).traffic;
   traffic.outcomes[static_cast<std::size_t>(outcome)].add();
   traffic.latency.record(answered.elapsed);
   if (!log::access_enabled()) return;
@@ -119,16 +119,16 @@ http::Sender Worker::sender_of(const http::Peer& peer) const {
   return {peer.address_text, peer.secure, http::is_among(peer.address, settings().trusted_proxies)};
 }
 
-bool Worker::needs_fence(const Guard& guard, Instant now) {
+bool Worker::needs_fence(const WorkerRoute& guard, Instant now) {
   const Duration max_staleness = guard.settings.max_staleness;
   return guard.route->has_feed() && (max_staleness == Duration::zero() || !fence.is_recent(now, max_staleness));
 }
 
-bool Worker::limit_miss(http::Exchange& exchange, Guard& guard) {
+bool Worker::limit_miss(http::Exchange& exchange, WorkerRoute& guard) {
   return plan_->rate_limiter && settings().rate_limit->misses_only && !is_preload(exchange) && limit(exchange, &guard);
 }
 
-bool Worker::limit(http::Exchange& exchange, Guard* guard) {
+bool Worker::limit(http::Exchange& exchange, WorkerRoute* guard) {
   const net::Address client = http::client_address(exchange.request(), exchange.peer(), settings().trusted_proxies);
   const Duration wait = plan_->rate_limiter->charge(client, steady_now());
   if (wait == Duration::zero()) return false;

@@ -3,10 +3,10 @@
 #include <thread>
 #include <utility>
 
-#include "gateway/flights.hpp"
-#include "gateway/router.hpp"
+#include "gateway/routing/router.hpp"
+#include "gateway/upstream/flights.hpp"
 #include "http/origin_pool.hpp"
-#include "keyset/fence.hpp"
+#include "keyset/fence/fence.hpp"
 
 namespace bloomgate::gateway {
 
@@ -14,8 +14,8 @@ class Visit;
 class Worker;
 
 // What all workers share for as long as the gateway runs.
-struct Commons {
-  Commons(keyset::Registry& key_sets, const Settings& settings)
+struct SharedState {
+  SharedState(keyset::Registry& key_sets, const Settings& settings)
       : registry(key_sets), store(settings.store, settings.redis), threads(settings.threads) {}
 
   keyset::Registry& registry;
@@ -28,7 +28,7 @@ struct Commons {
 // Work that no client waits for. Its worker owns it until it finishes or the gateway stops.
 class Task {
  public:
-  Task(Worker& worker, Guard& guard) : worker_(worker), guard_(guard.shared_from_this()) {}
+  Task(Worker& worker, WorkerRoute& guard) : worker_(worker), guard_(guard.shared_from_this()) {}
   virtual ~Task() = default;
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
@@ -42,13 +42,13 @@ class Task {
   void pass_fence(keyset::Fence::Waiter& waiter);
 
   Worker& worker_;
-  const std::shared_ptr<Guard> guard_;
+  const std::shared_ptr<WorkerRoute> guard_;
 };
 
 // One thread, with its own clients, origin connections and view of each route.
 class Worker final : http::Server::Handler {
  public:
-  Worker(Commons& shared, std::size_t index, std::shared_ptr<const Plan> plan);
+  Worker(SharedState& shared, std::size_t index, std::shared_ptr<const Plan> plan);
   ~Worker();
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
@@ -67,11 +67,11 @@ class Worker final : http::Server::Handler {
   bool has_origin() const { return !settings().origin.origins.empty(); }
   http::Sender sender_of(const http::Peer& peer) const;
 
-  // Whether the key's witness must first pass the fence.
-  bool needs_fence(const Guard& guard, Instant now);
+  // Whether the key's reader must first pass the fence.
+  bool needs_fence(const WorkerRoute& guard, Instant now);
 
   // Charges a miss to the client. If that is over its limit, answers 429 and returns true.
-  bool limit_miss(http::Exchange& exchange, Guard& guard);
+  bool limit_miss(http::Exchange& exchange, WorkerRoute& guard);
 
   void spawn(std::unique_ptr<Task> task);
   void retire(Task& task);
@@ -79,7 +79,7 @@ class Worker final : http::Server::Handler {
   void give_back(Visit& visit) { idle_visits_.push_back(&visit); }
 
   net::Loop loop;
-  Commons& commons;
+  SharedState& shared;
   cache::Tiers tiers;
   keyset::Fence fence;
   http::OriginPool origin;
@@ -89,12 +89,12 @@ class Worker final : http::Server::Handler {
  private:
   void on_request(http::Exchange& exchange) override;
   void on_answered(const http::Answered& answered) override;
-  bool limit(http::Exchange& exchange, Guard* guard);
+  bool limit(http::Exchange& exchange, WorkerRoute* guard);
   void tick();
 
   std::size_t index_;
   std::shared_ptr<const Plan> plan_;
-  Tally unrouted_;
+  RouteCounters unrouted_;
   std::vector<std::unique_ptr<Visit>> visits_;  // reused, so that a request allocates nothing
   std::vector<Visit*> idle_visits_;
   std::unordered_map<Task*, std::unique_ptr<Task>> tasks_;
@@ -104,8 +104,8 @@ class Worker final : http::Server::Handler {
 };
 
 // Says how the request is being handled, for when it has been answered. Without a guard, it counts as unrouted.
-inline void label(http::Exchange& exchange, Guard* guard, Outcome outcome) {
-  exchange.set_label(guard != nullptr ? &guard->tally : nullptr, static_cast<int>(outcome) + 1);
+inline void label(http::Exchange& exchange, WorkerRoute* guard, Outcome outcome) {
+  exchange.set_label(guard != nullptr ? &guard->counters : nullptr, static_cast<int>(outcome) + 1);
 }
 
 }  // namespace bloomgate::gateway

@@ -25,9 +25,10 @@ std::uint64_t wall_ticks() {
 }
 
 KeySet::KeySet(KeySetSpec key_spec) : spec(std::move(key_spec)), sources(joined({spec.source}, spec.extra_keys)) {
-  view.set(std::make_shared<FilterView>(FilterView{.need = spec.has_feed ? Need::patience : Need::load}));
+  view.set(std::make_shared<FilterView>(
+      FilterView{.state = spec.has_feed ? FilterState::blocked : FilterState::needs_load}));
   // A purge before a restart left no record, so nothing older than this is believed.
-  purged.raise(wall_ticks(), Mark::kLongAgo);
+  purged.raise(wall_ticks(), LastChange::kLongAgo);
 }
 
 Watch::Watch(const WatchSpec& spec, std::shared_ptr<KeySet> keys, std::shared_ptr<Lookups> pool)
@@ -36,7 +37,7 @@ Watch::Watch(const WatchSpec& spec, std::shared_ptr<KeySet> keys, std::shared_pt
       lookup_spec(std::make_shared<postgres::LookupSpec>(
           postgres::LookupSpec{spec.keys.source, spec.keys.extra_keys, spec.where, spec.query, spec.keys.has_feed})),
       lookups(std::move(pool)) {
-  history.set(std::make_shared<HistoryView>());
+  changes.set(std::make_shared<ChangeView>());
 }
 
 }  // namespace bloomgate::keyset

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "base/published.hpp"
-#include "keyset/build.hpp"
-#include "keyset/ledger.hpp"
+#include "keyset/build/build.hpp"
+#include "keyset/follow/change_index.hpp"
 #include "keyset/spec.hpp"
 #include "postgres/lookup_pool.hpp"
 
-// What the registry's threads share with witnesses. Views are immutable, and replaced whole.
+// What the registry's threads share with readers. Views are immutable, and replaced whole.
 namespace bloomgate::keyset {
 
 class Lookups;
@@ -19,17 +19,16 @@ class Lookups;
 // The same on every replica, and never 0.
 std::uint64_t id_of(const postgres::Source& source);
 
-// What stands between a key set and a filter that can be trusted.
-enum class Need {
-  nothing,
-  catch_up,  // its filter missed changes that the log still has
-  load,
-  patience,  // no load can succeed yet
+enum class FilterState {
+  trusted,
+  lagging,  // it missed changes that the log still has
+  needs_load,
+  blocked,  // no load can succeed yet
 };
 
 struct FilterView {
   std::shared_ptr<Build> build;  // the latest, trusted or not
-  Need need = Need::patience;
+  FilterState state = FilterState::blocked;
   std::string why;
   std::vector<postgres::KeyType> key_types;
 };
@@ -43,16 +42,16 @@ struct KeySet {
   const std::vector<postgres::Source> sources;  // the main table, then extra_keys
   Published<FilterView> view;
   std::stop_source retired;
-  Mark purged;  // without a feed, on the wall clock
+  LastChange purged;  // without a feed, on the wall clock
 };
 
 // A clock for stamps where there is no feed. Replicas roughly agree on it, and lifetimes cap what they do not.
 std::uint64_t wall_ticks();
 
-struct HistoryView {
+struct ChangeView {
   std::uint64_t lineage = 0;  // 0: changes cannot be followed
-  std::shared_ptr<Ledger> ledger;
-  std::vector<std::shared_ptr<Trail>> trails;  // one for each of the watch's sources, once there is a ledger
+  std::shared_ptr<ChangeIndex> change_index;
+  std::vector<std::shared_ptr<SourceHistory>> histories;  // one for each of the watch's sources, once there is an index
   std::string setup_fault;
 };
 
@@ -64,7 +63,7 @@ class Watch {
   const std::vector<postgres::Source> sources;  // the key set's, then depends_on
   const std::shared_ptr<const postgres::LookupSpec> lookup_spec;
   const std::shared_ptr<Lookups> lookups;
-  Published<HistoryView> history;
+  Published<ChangeView> changes;
 };
 
 using Watches = std::vector<std::shared_ptr<Watch>>;

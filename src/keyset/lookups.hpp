@@ -8,7 +8,7 @@
 
 namespace bloomgate::keyset {
 
-// The lookup pool, which witnesses may outlive.
+// The lookup pool, which readers may outlive.
 class Lookups {
  public:
   explicit Lookups(postgres::LookupPool::Options options)

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "keyset/courier.hpp"
-#include "keyset/log_keeper.hpp"
+#include "keyset/build/scheduler.hpp"
+#include "keyset/commands/command_bus.hpp"
+#include "keyset/fence/poller.hpp"
+#include "keyset/follow/log_keeper.hpp"
 #include "keyset/lookups.hpp"
-#include "keyset/poller.hpp"
-#include "keyset/roster.hpp"
-#include "keyset/scheduler.hpp"
+#include "keyset/watch_list.hpp"
 
 namespace bloomgate::keyset {
 namespace {
@@ -19,8 +19,8 @@ std::uint64_t target_of(const std::shared_ptr<Watch>& watch) {
 // A replica is of little use while it would still miss on everything that Redis holds.
 bool has_loaded(const Watch& watch) {
   if (!watch.key_set->view.get()->build) return false;
-  const auto history = watch.history.get();
-  return std::ranges::none_of(history->trails, [](const auto& trail) { return trail->reading_log.load(); });
+  const auto changes = watch.changes.get();
+  return std::ranges::none_of(changes->histories, [](const auto& history) { return history->reading_log.load(); });
 }
 
 void describe_filter(const Build& build, WatchStatus& status) {
@@ -35,7 +35,7 @@ void describe_filter(const Build& build, WatchStatus& status) {
 std::string why_not_protecting(const KeySetSpec& spec, const FilterView& view, const FeedStatus& feed,
                                const std::optional<Verification>& last_report) {
   if (spec.has_feed && !feed.up) return "the change feed is down: " + feed.why_not;
-  if (view.need == Need::patience && !view.why.empty()) return view.why;
+  if (view.state == FilterState::blocked && !view.why.empty()) return view.why;
   std::string why = view.why;
   if (!view.build) {
     why = "the filter has not been loaded yet";
@@ -57,13 +57,13 @@ struct Registry::Impl {
         log_keeper(options),
         poller(options,
                {[this](Attachment attachment) { log_keeper.read_past(std::move(attachment)); },
-                [this](const Command& command) { courier.receive(command); }},
+                [this](const Command& command) { command_bus.receive(command); }},
                [this] { scheduler.wake(); }),
         scheduler(options, redis, poller),
-        roster(std::make_shared<Roster>(
-            lookups, Roster::Hooks{[this](std::shared_ptr<KeySet> key_set) { scheduler.add(std::move(key_set)); },
-                                   [this](const Watches& watches) { poller.follow(watches); }})),
-        courier(options, *roster, poller, scheduler) {
+        watch_list(std::make_shared<WatchList>(
+            lookups, WatchList::Hooks{[this](std::shared_ptr<KeySet> key_set) { scheduler.add(std::move(key_set)); },
+                                      [this](const Watches& watches) { poller.follow(watches); }})),
+        command_bus(options, *watch_list, poller, scheduler) {
     log_keeper.start(poller.board());
   }
 
@@ -71,8 +71,8 @@ struct Registry::Impl {
   LogKeeper log_keeper;
   Poller poller;
   Scheduler scheduler;
-  std::shared_ptr<Roster> roster;
-  Courier courier;
+  std::shared_ptr<WatchList> watch_list;
+  CommandBus command_bus;
   std::once_flag stopped;
 };
 
@@ -85,11 +85,11 @@ Registry::~Registry() {
 
 void Registry::stop() {
   std::call_once(impl_->stopped, [this] {
-    impl_->roster->close();
-    for (const auto& watch : impl_->roster->watches()) watch->key_set->retired.request_stop();
+    impl_->watch_list->close();
+    for (const auto& watch : impl_->watch_list->watches()) watch->key_set->retired.request_stop();
     // First, since the others may be waiting for a poll.
     impl_->poller.stop();
-    impl_->courier.stop();
+    impl_->command_bus.stop();
     impl_->scheduler.stop();
     impl_->log_keeper.stop();
     impl_->lookups->close();
@@ -97,7 +97,7 @@ void Registry::stop() {
 }
 
 std::shared_ptr<Watch> Registry::watch(const WatchSpec& spec) {
-  return impl_->roster->add(spec);
+  return impl_->watch_list->add(spec);
 }
 
 WatchStatus Registry::status(const Watch& watch) const {
@@ -118,8 +118,8 @@ WatchStatus Registry::status(const Watch& watch) const {
 
   if (spec.has_feed && feed.is_setup_fault) {
     status.setup_fault = feed.why_not;
-  } else if (const auto history = watch.history.get(); !history->setup_fault.empty()) {
-    status.setup_fault = history->setup_fault;
+  } else if (const auto changes = watch.changes.get(); !changes->setup_fault.empty()) {
+    status.setup_fault = changes->setup_fault;
   }
   return status;
 }
@@ -133,23 +133,23 @@ FeedStatus Registry::feed_status() const {
 }
 
 bool Registry::ready() const {
-  return std::ranges::all_of(impl_->roster->watches(), [](const auto& watch) { return has_loaded(*watch); });
+  return std::ranges::all_of(impl_->watch_list->watches(), [](const auto& watch) { return has_loaded(*watch); });
 }
 
 void Registry::rebuild(const std::shared_ptr<Watch>& watch, Rebuilt done) {
-  impl_->courier.rebuild(target_of(watch), std::move(done));
+  impl_->command_bus.rebuild(target_of(watch), std::move(done));
 }
 
 void Registry::purge(const std::shared_ptr<Watch>& watch, std::optional<std::string> key, Delivered done) {
-  impl_->courier.purge(target_of(watch), std::move(key), std::move(done));
+  impl_->command_bus.purge(target_of(watch), std::move(key), std::move(done));
 }
 
 void Registry::broadcast(const std::string& topic, std::string text, Delivered done) {
-  impl_->courier.broadcast(topic, std::move(text), std::move(done));
+  impl_->command_bus.broadcast(topic, std::move(text), std::move(done));
 }
 
 void Registry::on_broadcast(const std::string& topic, std::function<void(const std::string& text)> handler) {
-  impl_->courier.on_broadcast(topic, std::move(handler));
+  impl_->command_bus.on_broadcast(topic, std::move(handler));
 }
 
 std::shared_ptr<PollBoard> Registry::poll_board() const {

@@ -12,7 +12,7 @@
 
 namespace bloomgate::keyset {
 
-// A hold on a key set and on what its answers depend on. Workers read it through a Witness.
+// A hold on a key set and on what its answers depend on. Workers read it through a WatchReader.
 class Watch;
 class PollBoard;
 
@@ -32,7 +32,7 @@ class Registry {
   // Equal key sets share one filter, which is dropped when the last watch on it is.
   std::shared_ptr<Watch> watch(const WatchSpec& spec);
 
-  // Afterwards nothing is posted to any loop. Watches, witnesses and fences may outlive the registry.
+  // Afterwards nothing is posted to any loop. Watches, readers and fences may outlive the registry.
   void stop();
 
   WatchStatus status(const Watch& watch) const;

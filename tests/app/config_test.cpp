@@ -1,4 +1,4 @@
-#include "app/config.hpp"
+#include "app/config/config.hpp"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -7,9 +7,9 @@
 #include <fstream>
 #include <random>
 
-#include "app/init.hpp"
+#include "app/commands/init.hpp"
+#include "app/commands/terminal.hpp"
 #include "app/process.hpp"
-#include "app/terminal.hpp"
 #include "base/error.hpp"
 
 namespace bloomgate::app {

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "gateway/keys.hpp"
+#include "gateway/routing/keys.hpp"
 #include "require.hpp"
 
 using namespace bloomgate;

@@ -1,4 +1,4 @@
-#include "gateway/keys.hpp"
+#include "gateway/routing/keys.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "gateway/lessons.hpp"
-#include "gateway/narrow_lane.hpp"
+#include "gateway/not_found/lessons.hpp"
 #include "gateway/rate_limiter.hpp"
+#include "gateway/upstream/narrow_lane.hpp"
 
 namespace bloomgate::gateway {
 namespace {

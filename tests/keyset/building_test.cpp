@@ -3,7 +3,7 @@
 #include <ctime>
 #include <future>
 
-#include "keyset/nightly.hpp"
+#include "keyset/build/nightly.hpp"
 #include "replica.hpp"
 
 namespace bloomgate::keyset {
@@ -62,7 +62,7 @@ TEST(Verifying, TheSampleCatchesWrongKeysAndTheFilterIsNeverUsed) {
 
   shop.run("DELETE FROM sabotage");
   replica.await_protection();
-  EXPECT_EQ(replica.ask([](Witness& witness) { return witness.sample_keys().size(); }), 16);
+  EXPECT_EQ(replica.ask([](WatchReader& reader) { return reader.sample_keys().size(); }), 16);
 }
 
 TEST(Loading, CutHalfwayIsNeverUsedAndIsTriedAgain) {
@@ -147,7 +147,7 @@ TEST(WithoutAFeed, AFilterIsReplacedInTimeAndProvesNothingPastItsBound) {
   Replica replica(shop, without_feed("products", 1s));
   shop.run("INSERT INTO products VALUES (500)");
   EXPECT_TRUE(comes_true([&] { return replica.presence("500") == Presence::maybe; }));
-  EXPECT_EQ(replica.ask([](Witness& witness) { return witness.presence("501", steady_now() + 1s); }),
+  EXPECT_EQ(replica.ask([](WatchReader& reader) { return reader.presence("501", steady_now() + 1s); }),
             Presence::unknown);
   EXPECT_FALSE(replica.registry.feed_status().in_use);
 

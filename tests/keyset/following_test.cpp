@@ -1,4 +1,4 @@
-// What witnesses say as tables change, and as the feed breaks.
+// What readers say as tables change, and as the feed breaks.
 #include <fmt/core.h>
 
 #include <array>
@@ -40,9 +40,9 @@ TEST(Presence, AnswersBatchesOfCompositeKeysFromAllTables) {
   const std::vector<std::string> present{"1\0a b"s, "1\0old"s, "2\0tab\there"s};
   std::vector<std::string_view> keys(2000, "1");
   keys.insert(keys.end(), present.begin(), present.end());
-  const auto results = replica.ask([&](Witness& witness) {
+  const auto results = replica.ask([&](WatchReader& reader) {
     std::vector<Presence> all(keys.size());
-    witness.presence(keys, steady_now(), all);
+    reader.presence(keys, steady_now(), all);
     return all;
   });
   EXPECT_EQ(std::ranges::count(results, Presence::absent), 2000);
@@ -81,8 +81,8 @@ TEST(Lookups, AskTheTableWithItsPredicate) {
   spec.where = "id <> 2";
   Replica replica(shop, spec);
   const auto promise = std::make_shared<std::promise<std::vector<Lookup>>>();
-  replica.ask([&](Witness& witness) {
-    witness.look_up_all({"1", "2", "101"}, [promise](std::vector<Lookup> all) { promise->set_value(std::move(all)); });
+  replica.ask([&](WatchReader& reader) {
+    reader.look_up_all({"1", "2", "101"}, [promise](std::vector<Lookup> all) { promise->set_value(std::move(all)); });
     return true;
   });
   const auto results = promise->get_future().get();
@@ -103,8 +103,9 @@ TEST(Stamps, AreOutdatedOnEveryReplicaByAChangeToTheirKeyAlone) {
     EXPECT_TRUE(replica->is_current(stamp, "2"));
   }
   EXPECT_TRUE(second.is_current(first.stamp(), "1"));
-  EXPECT_TRUE(first.ask([&](Witness& w) { return w.changed_since("1", before) && w.touched_since_load("1"); }));
-  EXPECT_FALSE(first.ask([&](Witness& w) { return w.changed_since("2", before - 1h) || w.touched_since_load("2"); }));
+  EXPECT_TRUE(first.ask([&](WatchReader& w) { return w.changed_since("1", before) && w.touched_since_load("1"); }));
+  EXPECT_FALSE(
+      first.ask([&](WatchReader& w) { return w.changed_since("2", before - 1h) || w.touched_since_load("2"); }));
 
   ASSERT_TRUE(first.rebuild().passed);
   EXPECT_TRUE(first.is_current(stamp, "2"));
@@ -135,9 +136,9 @@ TEST(Changes, FromBeforeAStartMayBeAsRecentAsTheStart) {
   const Instant before = steady_now();
   shop.run("UPDATE products SET price = 2 WHERE id = 1");
   Replica replica(shop, products());
-  EXPECT_TRUE(replica.ask([&](Witness& w) { return w.changed_since("1", before); }));
-  EXPECT_FALSE(replica.ask([&](Witness& w) { return w.changed_since("1", steady_now()); }));
-  EXPECT_FALSE(replica.ask([&](Witness& w) { return w.changed_since("2", before); }));
+  EXPECT_TRUE(replica.ask([&](WatchReader& w) { return w.changed_since("1", before); }));
+  EXPECT_FALSE(replica.ask([&](WatchReader& w) { return w.changed_since("1", steady_now()); }));
+  EXPECT_FALSE(replica.ask([&](WatchReader& w) { return w.changed_since("2", before); }));
 }
 
 TEST(Stamps, OlderThanThePrunedLogAreNotBelievedAfterARestart) {
@@ -161,7 +162,7 @@ TEST(Stamps, AreOutdatedByAChangeToAnyColumnWhichLeavesTheFilterAlone) {
     const cache::Stamp stamp = replica.stamp();
     shop.run(migration);
     EXPECT_FALSE(replica.is_current(stamp, "1")) << migration;
-    EXPECT_TRUE(replica.ask([&](Witness& w) { return w.changed_since("1", before); })) << migration;
+    EXPECT_TRUE(replica.ask([&](WatchReader& w) { return w.changed_since("1", before); })) << migration;
     EXPECT_EQ(replica.presence("500"), Presence::absent) << migration;
 
     Replica newcomer(shop, spec);
@@ -231,7 +232,7 @@ TEST(Faults, UnloggedChangesDistrustTheFilterUntilItIsRebuilt) {
 
   shop.run("ALTER TABLE products DISABLE TRIGGER ALL; INSERT INTO products VALUES (7)");
   EXPECT_EQ(replica.presence("7"), Presence::unknown);
-  EXPECT_TRUE(replica.ask([](Witness& witness) { return witness.last_filter_lacks("7"); }));
+  EXPECT_TRUE(replica.ask([](WatchReader& reader) { return reader.last_filter_lacks("7"); }));
   EXPECT_EQ(replica.status().state, State::distrusted);
   EXPECT_THAT(replica.status().why_not, HasSubstr("bloomgate install"));
   EXPECT_TRUE(replica.registry.ready());

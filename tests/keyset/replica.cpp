@@ -35,7 +35,7 @@ Replica::Replica(const RegistryOptions& options, const WatchSpec& spec, const st
     : registry(options, redis), watch(registry.watch(spec)), has_feed_(spec.keys.has_feed) {
   worker_.run([this] {
     fence_.emplace(registry, worker_.loop());
-    witness_.emplace(watch, worker_.loop());
+    reader_.emplace(watch, worker_.loop());
   });
 }
 
@@ -57,7 +57,7 @@ Replica::~Replica() {
   registry.stop();
   worker_.run([this] {
     fence_.reset();
-    witness_.reset();
+    reader_.reset();
   });
 }
 
@@ -104,17 +104,17 @@ void Replica::require_proof() {
 
 Presence Replica::presence(const std::string& key) {
   require_proof();
-  return ask([&](Witness& witness) { return witness.presence(key, steady_now()); });
+  return ask([&](WatchReader& reader) { return reader.presence(key, steady_now()); });
 }
 
 cache::Stamp Replica::stamp() {
   require_proof();
-  return ask([](Witness& witness) { return witness.stamp(); });
+  return ask([](WatchReader& reader) { return reader.stamp(); });
 }
 
 bool Replica::is_current(const cache::Stamp& stamp, const std::string& key) {
   require_proof();
-  return ask([&](Witness& witness) { return witness.is_current(stamp, key); });
+  return ask([&](WatchReader& reader) { return reader.is_current(stamp, key); });
 }
 
 }  // namespace bloomgate::keyset

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "keyset/fence.hpp"
+#include "keyset/fence/fence.hpp"
 #include "keyset/registry.hpp"
-#include "keyset/witness.hpp"
+#include "keyset/watch_reader.hpp"
 #include "support/loop_thread.hpp"
 #include "support/postgres_server.hpp"
 #include "support/redis_server.hpp"
@@ -63,8 +63,8 @@ class Replica {
   // Runs on the worker.
   template <class Question>
   auto ask(Question question) {
-    decltype(question(*witness_)) answer{};
-    worker_.run([&] { answer = question(*witness_); });
+    decltype(question(*reader_)) answer{};
+    worker_.run([&] { answer = question(*reader_); });
     return answer;
   }
   void with_fence(const std::function<void(Fence&)>& use);
@@ -78,7 +78,7 @@ class Replica {
   bool has_feed_;
   test::LoopThread worker_;
   std::optional<Fence> fence_;
-  std::optional<Witness> witness_;
+  std::optional<WatchReader> reader_;
 };
 
 }  // namespace bloomgate::keyset

@@ -1,0 +1,124 @@
+#include "app/commands/database_checks.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "admin/key_spelling.hpp"
+
+namespace bloomgate::app {
+namespace {
+
+std::string check_keys(postgres::Catalog& catalog, const keyset::KeySetSpec& keys,
+                       const gateway::RouteSettings* route) {
+  const std::vector<postgres::KeyType> types = catalog.key_types(keys.source);
+  for (const postgres::Source& extra : keys.extra_keys) {
+    if (const auto extra_types = catalog.key_types(extra); extra_types != types) {
+      throw SetupError(fmt::format("extra_keys: {} is of type {}, but the key is of type {}", describe(extra),
+                                   admin::describe(extra_types), admin::describe(types)));
+    }
+  }
+  if (route != nullptr) gateway::validate(*route, types);
+  return fmt::format("every row of {} is readable; the key is of type {}", describe(keys.source),
+                     admin::describe(types));
+}
+
+// Empty if they cannot be told. The feed needs no right to read such a table, and its check names other faults.
+std::vector<postgres::KeyType> types_if_readable(postgres::Catalog& catalog, const postgres::Source& source) {
+  try {
+    return catalog.key_types(source);
+  } catch (const SetupError&) {
+    return {};
+  }
+}
+
+// Keys are compared as text, so a text column may hold either of the other types.
+void check_dependency(postgres::Catalog& catalog, const postgres::Source& dependency, const postgres::Source& main) {
+  if (dependency.columns.empty()) return;
+  const auto types = types_if_readable(catalog, dependency);
+  const auto key_types = catalog.key_types(main);
+  const auto can_be_equal = [](postgres::KeyType one, postgres::KeyType other) {
+    return one == other || one == postgres::KeyType::text || other == postgres::KeyType::text;
+  };
+  if (types.empty() || std::ranges::equal(types, key_types, can_be_equal)) return;
+  throw SetupError(fmt::format(
+      R"(depends_on: {} is of type {}, so it never equals the key, of type {}: name the column that refers to the key, )"
+      R"(or leave "column" out)",
+      describe(dependency), admin::describe(types), admin::describe(key_types)));
+}
+
+bool has_same_needs(const Config& config, const admin::KeySetSettings& set, const Config& proven) {
+  const gateway::RouteSettings* route = find_route(config, set.name);
+  if (route == nullptr) return std::ranges::count(proven.key_sets, set.watch, &admin::KeySetSettings::watch) > 0;
+  return std::ranges::any_of(proven.gateway.routes, [&](const gateway::RouteSettings& old) {
+    return old.watch == route->watch && old.pattern.empty() == route->pattern.empty() &&
+           old.except.has_value() == route->except.has_value();
+  });
+}
+
+}  // namespace
+
+std::vector<DatabaseCheck> database_checks(const Config& config, const admin::KeySetSettings& set) {
+  const keyset::WatchSpec& watch = set.watch;
+  std::vector<DatabaseCheck> checks;
+  checks.emplace_back([&watch, route = find_route(config, set.name)](postgres::Catalog& catalog) {
+    std::string found = check_keys(catalog, watch.keys, route);
+    for (const postgres::Source& dependency : watch.depends_on)
+      check_dependency(catalog, dependency, watch.keys.source);
+    return found;
+  });
+  for (const postgres::Source& source : fed_sources(watch)) {
+    checks.emplace_back([source](postgres::Catalog& catalog) {
+      catalog.check_feed(source);
+      return fmt::format("the feed logs changes to {}", describe(source));
+    });
+  }
+  checks.emplace_back([&watch](postgres::Catalog& catalog) {
+    catalog.check_lookup({watch.keys.source, watch.keys.extra_keys, watch.where, watch.query, watch.keys.has_feed});
+    return watch.query.empty() ? "lookups work" : "lookups and the query work";
+  });
+  return checks;
+}
+
+void check_database(const Config& config, Duration timeout, const Config* proven) {
+  postgres::Catalog catalog(config.registry.connection_string, timeout);
+  for (const admin::KeySetSettings& set : all_key_sets(config)) {
+    if (proven != nullptr && has_same_needs(config, set, *proven)) continue;
+    try {
+      for (const DatabaseCheck& check : database_checks(config, set)) check(catalog);
+    } catch (const SetupError& fault) {
+      throw SetupError(fmt::format("{}: {}", set.name, fault.what()));
+    }
+  }
+}
+
+std::vector<postgres::Source> fed_sources(const keyset::WatchSpec& watch) {
+  if (!watch.keys.has_feed) return {};
+  std::vector<postgres::Source> sources{watch.keys.source};
+  sources.insert(sources.end(), watch.keys.extra_keys.begin(), watch.keys.extra_keys.end());
+  sources.insert(sources.end(), watch.depends_on.begin(), watch.depends_on.end());
+  return sources;
+}
+
+const gateway::RouteSettings* find_route(const Config& config, const std::string& name) {
+  const auto route = std::ranges::find(config.gateway.routes, name, &gateway::RouteSettings::name);
+  return route == config.gateway.routes.end() ? nullptr : &*route;
+}
+
+std::string naming_config(std::string message, const std::string& config_path) {
+  constexpr std::string_view kCommand = "bloomgate install";
+  const bool needs_quotes = config_path.find(' ') != std::string::npos;
+  const std::string option = fmt::format(" --config {0}{1}{0}", needs_quotes ? "'" : "", config_path);
+  for (auto at = message.find(kCommand); at != std::string::npos; at = message.find(kCommand, at + option.size())) {
+    at += kCommand.size();
+    message.insert(at, option);
+  }
+  return message;
+}
+
+std::string describe(const postgres::Source& source) {
+  return source.columns.empty() ? source.table : fmt::format("{} ({})", source.table, fmt::join(source.columns, ", "));
+}
+
+}  // namespace bloomgate::app

@@ -1,0 +1,174 @@
+#include "app/commands/origin_survey.hpp"
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "cache/response.hpp"
+#include "gateway/routing/keys.hpp"
+#include "http/blocking_client.hpp"
+
+namespace bloomgate::app {
+namespace {
+
+using Level = Finding::Level;
+
+struct Asked : http::BlockingResult {
+  std::string target;
+
+  int status() const { return response.status; }
+  bool is_served() const { return status() >= 200 && status() < 300; }
+  bool is_redirect() const { return status() >= 300 && status() < 400; }
+  std::string summary() const { return fmt::format("{} for {}", status(), target); }
+};
+
+Asked ask(http::OriginOptions origin, const gateway::RouteSettings& route, const std::string& path,
+          std::string_view key) {
+  origin.stall_timeout = std::min<Duration>(origin.stall_timeout, 10s);
+  const gateway::Parts parts = gateway::split_key(key);
+  http::Fields fields{{"User-Agent", "bloomgate-probe"}, {"Accept", "*/*"}};
+  if (!route.host.empty()) fields.push_back({"Host", route.host});
+  const std::size_t in_headers = route.key_from_headers.size();
+  for (std::size_t i = 0; i < in_headers; ++i) fields.push_back({route.key_from_headers[i], parts[i]});
+  const std::string target = gateway::PathTemplate(path).render(std::span(parts).subspan(in_headers));
+  return {http::send_and_wait(origin, "GET", target, fields), target};
+}
+
+std::string with_slash_toggled(std::string path) {
+  const std::size_t end = std::min(path.size(), path.find('?'));
+  return end > 1 && path[end - 1] == '/' ? path.erase(end - 1, 1) : path.insert(end, "/");
+}
+
+cache::Refusal refusal_to_store(const http::Response& response, const cache::Policy& policy) {
+  const http::Request plain_request;
+  return cache::refusal_to_store({plain_request, response, policy, {}, wall_now(), wall_now()});
+}
+
+class Surveyor {
+ public:
+  Surveyor(const http::OriginOptions& origin, const gateway::RouteSettings& route,
+           const std::vector<postgres::KeyType>& types)
+      : origin_(origin), route_(route), types_(types), rules_(route.pattern) {}
+
+  OriginSurvey run(std::vector<std::string> keys) && {
+    std::erase_if(keys, [&](const std::string& key) { return !rules_.is_canonical(gateway::split_key(key), types_); });
+    if (keys.empty()) note(Level::warning, "the table offers no canonical key to ask the origin for");
+    if (keys.empty() || try_existing(keys)) try_absent(keys.empty() ? "" : keys.front());
+    return std::move(survey_);
+  }
+
+ private:
+  void note(Level level, std::string text) { survey_.findings.push_back({level, std::move(text)}); }
+
+  // Notes a failure, and then returns false.
+  bool answered(const Asked& asked) {
+    if (asked.failure.empty()) return true;
+    note(Level::fault, fmt::format(R"(the origin does not answer ({}): start it, or mend "upstream")", asked.failure));
+    return false;
+  }
+
+  // Several, since the origin may hide some rows. False if there is no point in asking more.
+  bool try_existing(const std::vector<std::string>& keys) {
+    Asked asked;
+    for (const std::string& key : keys) {
+      asked = ask(origin_, route_, route_.path, key);
+      if (!answered(asked)) return false;
+      const std::string other_path = with_slash_toggled(route_.path);
+      const bool serves_other = ask(origin_, route_, other_path, key).is_served();
+      if (asked.is_served()) {
+        note(Level::ok, fmt::format("the origin answers {}{}", asked.summary(),
+                                    serves_other ? ", with or without a trailing slash" : ""));
+        judge_cacheability(asked.response);
+        return true;
+      }
+      if (serves_other) {
+        survey_.better_path = other_path;
+        note(Level::fault, fmt::format(R"(the origin answers {}: set "path" to "{}")", asked.summary(), other_path));
+        return false;
+      }
+    }
+    return judge_unserved(asked);
+  }
+
+  bool judge_unserved(const Asked& asked) {
+    if (asked.status() != 401 && asked.status() != 403 && !asked.is_redirect()) {
+      note(Level::fault,
+           fmt::format(R"(the origin answers {}, whose row exists: mend "path", "column" or "host")", asked.summary()));
+      return false;
+    }
+    const bool is_accepted = route_.reveal_existence;
+    note(is_accepted ? Level::ok : Level::warning,
+         fmt::format("the origin seems to want a login, as it answers {}{}", asked.summary(),
+                     is_accepted ? ""
+                                 : R"(. A 404 would reveal which keys exist, so none is given; if that is no secret, )"
+                                   R"(set "reveal_existence": true)"));
+    return false;
+  }
+
+  void judge_cacheability(const http::Response& response) {
+    const cache::Refusal refusal = refusal_to_store(response, route_.cache);
+    if (refusal == cache::Refusal::none) return note(Level::ok, "its answer can be cached");
+    cache::Policy overriding = route_.cache;
+    overriding.override_private = true;
+    survey_.needs_override_private = refusal_to_store(response, overriding) == cache::Refusal::none;
+    note(
+        Level::warning,
+        fmt::format("its answer cannot be cached ({}): {}", cache::name_of(refusal),
+                    survey_.needs_override_private
+                        ? R"(if that is only Rails' default and all callers get the same, set "override_private": true)"
+                        : "change the origin's headers, or make do with the filter"));
+  }
+
+  std::optional<std::string> invent_key(const std::string& example, int style) const {
+    gateway::Parts examples = gateway::split_key(example);
+    examples.resize(types_.size());
+    std::string key;
+    for (std::size_t i = 0; i < types_.size(); ++i) {
+      const auto part = rules_.invent(types_[i], style, examples[i]);
+      if (!part) return std::nullopt;
+      if (i > 0) key += postgres::kKeySeparator;
+      key += *part;
+    }
+    return key;
+  }
+
+  void try_absent(const std::string& example) {
+    std::string seen = "no absent key could be made up from \"pattern\"";
+    for (int style = 0; style < gateway::KeyRules::kStyles; ++style) {
+      const auto key = invent_key(example, style);
+      if (!key) continue;
+      const Asked asked = ask(origin_, route_, route_.path, *key);
+      if (!answered(asked)) return;
+      seen = fmt::format("the origin answers {}, which does not exist", asked.summary());
+      if (asked.status() == 404) return note(Level::ok, seen);
+    }
+    if (route_.not_found) return note(Level::ok, seen + R"(; "not_found" is used instead)");
+    note(Level::fault, seen + R"(, so there is no 404 to learn: set "not_found")");
+  }
+
+  const http::OriginOptions& origin_;
+  const gateway::RouteSettings& route_;
+  const std::vector<postgres::KeyType>& types_;
+  gateway::KeyRules rules_;
+  OriginSurvey survey_;
+};
+
+}  // namespace
+
+OriginSurvey survey_origin(const http::OriginOptions& origin, const gateway::RouteSettings& route,
+                           const std::vector<postgres::KeyType>& types, const std::vector<std::string>& keys) {
+  return Surveyor(origin, route, types).run(keys);
+}
+
+std::vector<std::string> find_sibling_paths(const http::OriginOptions& origin, const gateway::RouteSettings& route) {
+  std::vector<std::string> served;
+  if (ask(origin, route, route.path, "no-such-key-anywhere").status() != 404) return served;
+  for (const char* word : {"all", "count", "featured", "latest", "me", "new", "popular", "search"}) {
+    if (const Asked asked = ask(origin, route, route.path, word); asked.failure.empty() && asked.status() != 404) {
+      served.emplace_back(word);
+    }
+  }
+  return served;
+}
+
+}  // namespace bloomgate::app

@@ -1,0 +1,127 @@
+#include "app/commands/status_text.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "app/commands/terminal.hpp"
+
+namespace bloomgate::app {
+namespace {
+
+std::string text_of(const Json& value) {
+  return printable(value.get<std::string>());
+}
+
+std::string row(std::string_view label, const std::string& text) {
+  return text.empty() ? "" : fmt::format("  {:<14}{}\n", label, text);
+}
+
+// "filter 1,200, memory 30", the largest first and without zeros.
+std::string counts_text(const Json& counts) {
+  std::vector<std::pair<std::uint64_t, std::string>> entries;
+  for (const auto& [name, count] : counts.items()) {
+    if (count != 0) entries.emplace_back(count, fmt::format("{} {}", printable(name), with_commas(count)));
+  }
+  std::ranges::sort(entries, std::greater{});
+  std::string text;
+  for (const auto& [count, entry] : entries) text.append(text.empty() ? "" : ", ").append(entry);
+  return text;
+}
+
+std::string load_text(const Json& filter) {
+  const Json& load = filter.at("load");
+  if (load.is_null()) return {};
+  return fmt::format("{} {} of {} keys from {}", progress_bar(load.at("keys_loaded"), load.at("keys_expected")),
+                     with_commas(load.at("keys_loaded")), with_commas(load.at("keys_expected")),
+                     text_of(filter.at("table")));
+}
+
+std::string key_set_text(const Json& set) {
+  const Json& filter = set.at("filter");
+  const Json& verification = filter.at("last_verification");
+  const Json& next_rebuild = filter.at("next_rebuild");
+  return fmt::format("\n{}: {}\n", text_of(set.at("name")),
+                     set.at("protecting") ? "protecting" : "NOT PROTECTING: " + text_of(set.at("why_not"))) +
+         row("fault", text_of(filter.at("setup_fault"))) +
+         row("filter",
+             fmt::format("{} keys in {}, {:.0f}% full, {} false positives (target {})", with_commas(filter.at("keys")),
+                         size_text(filter.at("bytes")), filter.at("fill").get<double>() * 100,
+                         percent_text(filter.at("estimated_false_positive_rate")),
+                         percent_text(filter.at("target_false_positive_rate")))) +
+         row("loading", load_text(filter)) +
+         row("last build", verification.is_null() ? "" : verification_text(verification)) +
+         row("next rebuild", next_rebuild.is_null() ? "" : text_of(next_rebuild));
+}
+
+std::string observation_text(const Json& route) {
+  const auto count = [&](const char* event) { return with_commas(route.at("events").at(event)); };
+  if (route.at("mode") != "observe" && route.at("disagreements").empty()) return {};
+  std::string text = row("observed", fmt::format("would have rejected {} and served {} from the cache",
+                                                 count("would_reject"), count("would_serve_cached"))) +
+                     row("disagreements", fmt::format("{} on absence, {} on content", count("disagreed_on_absence"),
+                                                      count("disagreed_on_content")));
+  for (const Json& seen : route.at("disagreements")) {
+    text +=
+        row("", fmt::format("{} {}: expected {}, but the origin answered {}", text_of(seen.at("time")),
+                            text_of(seen.at("path")), text_of(seen.at("expected")), seen.at("origin_status").dump()));
+  }
+  return text;
+}
+
+std::string route_text(const Json& route) {
+  const bool is_switched = route.at("mode") != route.at("configured_mode");
+  return key_set_text(route) +
+         row("mode", text_of(route.at("mode")) +
+                         (is_switched ? ", though the config says " + text_of(route.at("configured_mode")) : "")) +
+         row("requests", counts_text(route.at("outcomes"))) + row("bypasses", counts_text(route.at("bypasses"))) +
+         row("by header", counts_text(route.at("bypassing_headers"))) + observation_text(route);
+}
+
+std::string health_text(const Json& service) {
+  if (!service.at("in_use")) return "not used";
+  return service.at("up") ? "up" : "DOWN: " + text_of(service.at("why_not"));
+}
+
+}  // namespace
+
+std::string verification_text(const Json& verification) {
+  const std::string table = text_of(verification.at("table"));
+  if (!verification.at("passed")) return fmt::format("{} FAILED: {}", table, text_of(verification.at("failure")));
+  return fmt::format("{} verified: {} keys for {} rows, {} sampled, in {}", table,
+                     with_commas(verification.at("keys_loaded")), with_commas(verification.at("rows_counted")),
+                     with_commas(verification.at("keys_sampled")), duration_text(verification.at("took_s")));
+}
+
+std::string status_text(const Json& status) {
+  const Json& feed = status.at("feed");
+  const Json& memory = status.at("memory");
+  const char* phase = status.at("ready") ? "ready" : status.at("draining") ? "draining" : "NOT READY";
+  const std::string log_size =
+      fmt::format("{} rows in {}", with_commas(feed.at("log_rows")), size_text(feed.at("log_bytes")));
+  std::string text =
+      fmt::format("bloomgate {}: {}, up for {}\n", text_of(status.at("version")), phase,
+                  duration_text(status.at("uptime_s"))) +
+      row("BAD CONFIG", text_of(status.at("refused_config"))) + row("feed", health_text(feed)) +
+      row("feed's log", feed.at("in_use") ? log_size : "") + row("redis", health_text(status.at("redis"))) +
+      row("memory", fmt::format("{} entries in {}", with_commas(memory.at("entries")), size_text(memory.at("bytes")))) +
+      row("connections", with_commas(status.at("connections"))) +
+      row("unrouted", counts_text(status.at("unrouted").at("outcomes")));
+  for (const Json& route : status.at("routes")) text += route_text(route);
+  for (const Json& set : status.at("key_sets")) text += key_set_text(set);
+  return text;
+}
+
+std::string progress_text(const Json& status) {
+  for (const char* kind : {"routes", "key_sets"}) {
+    for (const Json& set : status.at(kind)) {
+      if (std::string text = load_text(set.at("filter")); !text.empty()) return text;
+    }
+  }
+  return {};
+}
+
+}  // namespace bloomgate::app

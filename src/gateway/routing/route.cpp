@@ -1,0 +1,107 @@
+#include "gateway/routing/route.hpp"
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+
+namespace bloomgate::gateway {
+namespace {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+std::string definition_of(const RouteSettings& route, const http::OriginOptions& origin) {
+  std::string text;
+  const auto add = [&text](const auto&... values) { ((text += fmt::format("{}{}", values, '\0')), ...); };
+  const auto add_list = [&add](const std::vector<std::string>& list) {
+    add(list.size());
+    for (const std::string& item : list) add(item);
+  };
+  const keyset::WatchSpec& watch = route.watch;
+  for (const auto& sources : {std::vector{watch.keys.source}, watch.keys.extra_keys, watch.depends_on}) {
+    add(sources.size());
+    for (const postgres::Source& source : sources) {
+      add(source.table);
+      add_list(source.columns);
+    }
+  }
+  const cache::Policy& policy = route.cache;
+  add(route.host, route.path, watch.where, watch.query, watch.keys.has_feed, route.settle.count(), policy.ttl.count(),
+      policy.null_ttl.count(), policy.stale_if_error.count(), policy.max_lifetime.count(), policy.override_private);
+  add_list(policy.ignore_headers);
+  add_list(policy.key_headers);
+  for (const http::Origin& each : origin.origins) add(each.endpoint.to_string());
+  const Digest digest = sha256(text);
+  return {digest.begin(), digest.begin() + 8};
+}
+
+// They must come out of the parser as they went in.
+void validate_headers(std::string_view field, const Headers& headers) {
+  for (const auto& [name, value] : headers) {
+    const auto parsed = http::parse_response(fmt::format("HTTP/1.1 200 OK\r\n{}: {}\r\n\r\n", name, value));
+    if (!parsed || parsed->fields.size() != 1 || parsed->fields[0].name != name ||
+        parsed->fields[0].value != trim(value)) {
+      throw SetupError(fmt::format("{}: \"{}\" is not a valid header", field, name));
+    }
+    if (parsed->content_length || parsed->fields.is_hop_by_hop(name) || iequals(name, "Date") ||
+        iequals(name, "Host")) {
+      throw SetupError(fmt::format("{}: the gateway sets {} itself", field, name));
+    }
+  }
+}
+
+}  // namespace
+
+void validate(const RouteSettings& route) {
+  const std::size_t parts = PathTemplate(route.path).placeholders() + route.key_from_headers.size();
+  const std::size_t columns = route.watch.keys.source.columns.size();
+  if (parts == 0) throw SetupError("path: needs a placeholder for the key, as in /products/{id}");
+  if (parts != columns) {
+    throw SetupError(fmt::format("column: names {} column(s), but path and key_from_headers give {} part(s) of the key",
+                                 columns, parts));
+  }
+  const KeyRules compiled(route.pattern);
+  for (const std::string& name : route.key_from_headers) validate_headers("key_from_headers", {{name, "x"}});
+  if (route.not_found) validate_headers("not_found.headers", route.not_found->headers);
+  if (route.preload) {
+    validate_headers("preload.headers", route.preload->headers);
+    if (route.preload->host.empty() && route.host.empty() && route.watch.query.empty()) {
+      throw SetupError("preload.host: is required, since entries are stored by the Host that clients send");
+    }
+  }
+}
+
+void validate(const RouteSettings& route, const std::vector<postgres::KeyType>& types) {
+  if (std::ranges::find(types, postgres::KeyType::text) == types.end()) return;
+  if (route.pattern.empty()) {
+    throw SetupError(R"(pattern: is required for a text key, to say what one looks like, such as "[a-z0-9-]+")");
+  }
+  if (!route.except) {
+    throw SetupError(R"(except: is required for a text key: list sibling paths such as ["search"], or [] for none)");
+  }
+}
+
+Route::Route(RouteSettings configured, const Settings& gateway)
+    : settings(std::move(configured)), path(settings.path), mode(settings.mode), narrow_lane(gateway.narrow_lane) {
+  validate(settings);
+  auto& key_headers = settings.cache.key_headers;
+  key_headers.insert(key_headers.end(), settings.key_from_headers.begin(), settings.key_from_headers.end());
+  definition = definition_of(settings, gateway.origin);
+  if (is_served_from_postgres() || (settings.not_found && settings.reveal_existence)) {
+    own_not_found = settings.not_found ? NotFound(*settings.not_found) : NotFound();
+  }
+}
+
+bool Route::applies_to(std::string_view host) const {
+  const std::string& wanted = settings.host;
+  return wanted.empty() || (istarts_with(host, wanted) && (host.size() == wanted.size() || host[wanted.size()] == ':'));
+}
+
+std::string Route::request_for(std::string_view key, std::string_view fields) const {
+  const Parts parts = split_key(key);
+  const std::size_t from_headers = settings.key_from_headers.size();
+  std::string head = fmt::format("GET {} HTTP/1.1\r\n{}", path.render(std::span(parts).subspan(from_headers)), fields);
+  for (std::size_t i = 0; i < from_headers; ++i) http::append_field(head, settings.key_from_headers[i], parts[i]);
+  return head + "\r\n";
+}
+
+}  // namespace bloomgate::gateway
