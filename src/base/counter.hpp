@@ -16,6 +16,7 @@ class Counter {
   }
 
   void add(std::uint64_t amount = 1) { value_.store(value() + amount, std::memory_order_relaxed); }
+  void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
   std::uint64_t value() const { return value_.load(std::memory_order_relaxed); }
 
  private:

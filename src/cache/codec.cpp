@@ -14,7 +14,7 @@ using boost::endian::little_uint16_t;
 using boost::endian::little_uint32_t;
 using boost::endian::little_uint64_t;
 
-constexpr std::uint8_t kVersion = 1;
+constexpr std::uint8_t kVersion = 2;
 
 struct Span {
   little_uint32_t offset;
@@ -28,8 +28,8 @@ struct Header {
   std::uint8_t must_revalidate;
   little_uint16_t status;
   little_uint64_t writer, lineage, clock;
-  little_int64_t requested, born, expires, stale_limit, stale_if_error;
-  Span head, body, etag, last_modified, vary, selection;
+  little_int64_t requested, born, expires, stale_limit, stale_if_error, stale_while_revalidate;
+  Span head, body, etag, last_modified, vary, selection, read_set;
 };
 static_assert(alignof(Header) == 1, "the header must have no padding");
 
@@ -60,16 +60,18 @@ std::string encode(const Entry& entry, std::uint64_t writer, std::uint64_t seal)
       .expires = count(entry.expires),
       .stale_limit = count(entry.stale_limit),
       .stale_if_error = entry.stale_if_error.count(),
+      .stale_while_revalidate = entry.stale_while_revalidate.count(),
       .head = span(entry.head),
       .body = span(entry.body),
       .etag = span(entry.etag),
       .last_modified = span(entry.last_modified),
       .vary = span(entry.vary),
       .selection = span(entry.selection),
+      .read_set = {static_cast<std::uint32_t>(text.size()), static_cast<std::uint32_t>(entry.stamp.read_set.size())},
   };
   std::string bytes;
-  bytes.reserve(sizeof header + text.size() + sizeof(Checksum));
-  bytes.append(bytes_of(header)).append(text);
+  bytes.reserve(sizeof header + text.size() + entry.stamp.read_set.size() + sizeof(Checksum));
+  bytes.append(bytes_of(header)).append(text).append(entry.stamp.read_set);
   bytes.append(bytes_of(Checksum(hash64(bytes, seal))));
   return bytes;
 }
@@ -97,12 +99,13 @@ Decoded decode(std::string bytes, std::uint64_t seal) {
   entry->kind = header.is_null != 0 ? Entry::Kind::null : Entry::Kind::response;
   entry->must_revalidate = header.must_revalidate != 0;
   entry->status = header.status;
-  entry->stamp = {header.lineage, header.clock};
+  entry->stamp = {header.lineage, header.clock, std::string(view(header.read_set))};
   entry->requested = time(header.requested);
   entry->born = time(header.born);
   entry->expires = time(header.expires);
   entry->stale_limit = time(header.stale_limit);
   entry->stale_if_error = std::clamp<Duration>(Duration(header.stale_if_error.value()), 0s, kForever);
+  entry->stale_while_revalidate = std::clamp<Duration>(Duration(header.stale_while_revalidate.value()), 0s, kForever);
   entry->head = view(header.head);
   entry->body = view(header.body);
   entry->etag = view(header.etag);

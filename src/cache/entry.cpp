@@ -16,12 +16,12 @@ namespace {
 constexpr Duration kMarkerLifetime = 5s;
 constexpr std::size_t kSmallestBodyInFile = std::size_t{64} << 10;
 
-void set_origin(Entry& entry, Stamp stamp, WallTime requested) {
+void set_origin(Entry& entry, const Stamp& stamp, WallTime requested) {
   entry.stamp = stamp;
   entry.requested = entry.born = requested;
 }
 
-std::shared_ptr<Entry> make_bare(Entry::Kind kind, Stamp stamp, WallTime requested) {
+std::shared_ptr<Entry> make_bare(Entry::Kind kind, const Stamp& stamp, WallTime requested) {
   auto entry = std::make_shared<Entry>();
   entry->kind = kind;
   entry->must_revalidate = true;
@@ -85,7 +85,7 @@ void set_expiry(Entry& entry, WallTime expires, const Policy& policy) {
   entry.stale_if_error = entry.must_revalidate ? 0s : std::clamp(policy.stale_if_error, entry.stale_if_error, kForever);
 }
 
-EntryPtr make_json_entry(std::string_view json, const Policy& policy, Stamp stamp, WallTime requested) {
+EntryPtr make_json_entry(std::string_view json, const Policy& policy, const Stamp& stamp, WallTime requested) {
   const std::string head = fmt::format("HTTP/1.1 200 OK\r\n{}Content-Type: application/json\r\nETag: \"{:016x}\"\r\n",
                                        http::date_field(requested), hash64(json));
   auto entry = assemble(200, {head, json});
@@ -94,13 +94,13 @@ EntryPtr make_json_entry(std::string_view json, const Policy& policy, Stamp stam
   return entry;
 }
 
-EntryPtr make_null_entry(const Policy& policy, Stamp stamp, WallTime requested) {
+EntryPtr make_null_entry(const Policy& policy, const Stamp& stamp, WallTime requested) {
   auto entry = make_bare(Entry::Kind::null, stamp, requested);
   set_expiry(*entry, requested + jittered(policy.null_ttl), policy);
   return entry;
 }
 
-EntryPtr make_tombstone(Stamp stamp, std::uint64_t filter_generation, WallTime requested) {
+EntryPtr make_tombstone(const Stamp& stamp, std::uint64_t filter_generation, WallTime requested) {
   auto entry = make_bare(Entry::Kind::tombstone, stamp, requested);
   entry->filter_generation = filter_generation;
   entry->expires = entry->stale_limit = WallTime::max();
@@ -118,7 +118,7 @@ EntryPtr for_many_hits(const EntryPtr& entry) {
   return filed;
 }
 
-EntryPtr make_uncacheable_marker(Stamp stamp, WallTime now) {
+EntryPtr make_uncacheable_marker(const Stamp& stamp, WallTime now) {
   auto entry = make_bare(Entry::Kind::uncacheable, stamp, now);
   entry->expires = entry->stale_limit = now + kMarkerLifetime;
   return entry;

@@ -30,8 +30,9 @@ struct Standing {
   WallTime requested;  // when its fill began
   WallTime born;       // when its age was zero
   WallTime expires;
-  WallTime stale_limit;          // how far a request's max-stale may reach
-  Duration stale_if_error = 0s;  // how long past `expires` it may cover an error, by the route or by the origin
+  WallTime stale_limit;                  // how far a request's max-stale may reach
+  Duration stale_if_error = 0s;          // how long past `expires` it may cover an error, by the route or by the origin
+  Duration stale_while_revalidate = 0s;  // how long past `expires` it may be served while it is fetched again
 };
 
 // What the cache knows of one variant or of a whole resource. It never changes once it is made.
@@ -56,15 +57,15 @@ struct Entry : Standing {
 using EntryPtr = std::shared_ptr<const Entry>;
 
 // `requested` is a time before PostgreSQL was asked, here and below.
-EntryPtr make_json_entry(std::string_view json, const Policy& policy, Stamp stamp, WallTime requested);
-EntryPtr make_null_entry(const Policy& policy, Stamp stamp, WallTime requested);
-EntryPtr make_tombstone(Stamp stamp, std::uint64_t filter_generation, WallTime requested);
+EntryPtr make_json_entry(std::string_view json, const Policy& policy, const Stamp& stamp, WallTime requested);
+EntryPtr make_null_entry(const Policy& policy, const Stamp& stamp, WallTime requested);
+EntryPtr make_tombstone(const Stamp& stamp, std::uint64_t filter_generation, WallTime requested);
 
 // The same entry in the form that is cheapest to send many times. That form is for memory, and cannot be encoded.
 EntryPtr for_many_hits(const EntryPtr& entry);
 
 // It lasts a few seconds. Storing it replaces the key's entry, so store none for an error that the entry may cover.
-EntryPtr make_uncacheable_marker(Stamp stamp, WallTime now);
+EntryPtr make_uncacheable_marker(const Stamp& stamp, WallTime now);
 
 // Whether it may be used without the origin, if its stamp is current (RFC 9111 sections 4.2 and 5.2.1).
 // Directives apply to responses alone, so no client can get past a null entry.

@@ -113,7 +113,7 @@ class alignas(64) MemoryTier::Shard {
     constexpr std::size_t kFixed = block(sizeof(Item) + kLinks) + block(sizeof(Entry) + kLinks) +
                                    block(sizeof(Node) + kLinks) + block(sizeof(Index::value_type) + sizeof(void*));
     return kFixed + block(item.text.capacity() + 1) + block(item.entry->storage.capacity() + 1) +
-           item.entry->file_size();
+           item.entry->file_size() + item.entry->stamp.read_set.size();
   }
 
   std::size_t index_bytes() const { return index_.bucket_count() * sizeof(void*); }

@@ -48,7 +48,7 @@ class HashName {
   std::uint64_t seal() const { return seal_; }
 
  private:
-  static constexpr std::string_view kPrefix = "bloomgate:entry:1:";
+  static constexpr std::string_view kPrefix = "bloomgate:entry:2:";
 
   std::array<char, kPrefix.size() + 2 * kNameBytes> text_{};
   std::uint64_t seal_;
@@ -69,7 +69,8 @@ class FieldName {
 };
 
 Duration retention(const Entry& entry) {
-  const Duration extra = std::max(entry.has_validator() ? kKeptForRevalidation : 0s, entry.stale_if_error);
+  const Duration extra =
+      std::max({entry.has_validator() ? kKeptForRevalidation : 0s, entry.stale_if_error, entry.stale_while_revalidate});
   return std::min(std::max<Duration>(entry.expires - entry.requested, 0s) + extra, kMaxRetention);
 }
 

@@ -55,6 +55,8 @@ struct ChangeView {
   std::string setup_fault;
 };
 
+postgres::LookupSpec lookup_spec_of(const WatchSpec& spec);
+
 class Watch {
  public:
   Watch(const WatchSpec& spec, std::shared_ptr<KeySet> key_set, std::shared_ptr<Lookups> lookups);

@@ -13,13 +13,13 @@ namespace bloomgate::keyset {
 namespace {
 
 std::uint64_t target_of(const std::shared_ptr<Watch>& watch) {
-  return watch ? id_of(watch->key_set->spec.source) : Command::kEverything;
+  return watch ? id_of(watch->sources.front()) : Command::kEverything;
 }
 
 // A replica is of little use while it would still miss on everything that Redis holds.
 bool has_loaded(const Watch& watch) {
-  if (!watch.key_set->view.get()->build) return false;
   const auto changes = watch.changes.get();
+  if (watch.key_set->spec.has_key() ? !watch.key_set->view.get()->build : !changes->change_index) return false;
   return std::ranges::none_of(changes->histories, [](const auto& history) { return history->reading_log.load(); });
 }
 
@@ -35,6 +35,7 @@ void describe_filter(const Build& build, WatchStatus& status) {
 std::string why_not_protecting(const KeySetSpec& spec, const FilterView& view, const FeedStatus& feed,
                                const std::optional<Verification>& last_report) {
   if (spec.has_feed && !feed.up) return "the change feed is down: " + feed.why_not;
+  if (!spec.has_key()) return {};
   if (view.state == FilterState::blocked && !view.why.empty()) return view.why;
   std::string why = view.why;
   if (!view.build) {
@@ -111,9 +112,9 @@ WatchStatus Registry::status(const Watch& watch) const {
   const FeedStatus feed = impl_->poller.status();
   status.key_types = view->key_types;
   status.why_not = why_not_protecting(spec, *view, feed, status.last_verification);
-  if (view->build) {
+  if (view->build) describe_filter(*view->build, status);
+  if (view->build || (!spec.has_key() && status.loaded_once)) {
     status.state = status.why_not.empty() ? State::protecting : State::distrusted;
-    describe_filter(*view->build, status);
   }
 
   if (spec.has_feed && feed.is_setup_fault) {

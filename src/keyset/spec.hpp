@@ -5,7 +5,7 @@
 
 #include "base/clock.hpp"
 #include "filter/filter.hpp"
-#include "postgres/source.hpp"
+#include "postgres/dependency.hpp"
 
 namespace bloomgate::keyset {
 
@@ -20,16 +20,21 @@ struct KeySetSpec {
   bool has_feed = true;
   Duration max_age_without_feed = 0s;  // an older filter proves nothing, so it is rebuilt sooner
 
+  // A list has none, and so no filter: it only depends on tables.
+  bool has_key() const { return !source.table.empty(); }
   bool operator==(const KeySetSpec&) const = default;
 };
 
 // What one route, or one named key set, needs to know of the database.
 struct WatchSpec {
   KeySetSpec keys;
-  std::vector<postgres::Source> depends_on;
+  std::vector<postgres::Dependency> depends_on;
   std::string where;  // narrows lookups in the main table
   std::string query;  // if set, lookups return its JSON; $1, $2... are the key's parts
 
+  // The key's tables, then those of depends_on.
+  std::vector<postgres::Source> sources() const;
+  bool has_joins() const;
   bool operator==(const WatchSpec&) const = default;
 };
 

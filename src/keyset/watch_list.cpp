@@ -14,7 +14,7 @@ std::shared_ptr<Watch> WatchList::add(const WatchSpec& spec) {
     watch = std::make_shared<Watch>(spec, is_new ? std::make_shared<KeySet>(spec.keys) : (*sibling)->key_set, lookups_);
     watches_.push_back(watch);
     if (hooks_) {
-      if (is_new) hooks_->on_new_key_set(watch->key_set);
+      if (is_new && spec.keys.has_key()) hooks_->on_new_key_set(watch->key_set);
       hooks_->on_change(watches_);
     }
   }

@@ -5,6 +5,7 @@
 
 #include "keyset/key_set.hpp"
 #include "keyset/lookups.hpp"
+#include "keyset/read_set.hpp"
 
 namespace bloomgate::keyset {
 namespace {
@@ -15,9 +16,9 @@ Lookup lookup_from(postgres::LookupResult result) {
   using Status = postgres::LookupResult::Status;
   switch (result.status) {
     case Status::found:
-      return {Lookup::Result::found, std::move(result.text)};
+      return {Lookup::Result::found, std::move(result.text), ReadSet::encode(result.joins)};
     case Status::absent:
-      return {Lookup::Result::absent};
+      return {Lookup::Result::absent, {}, ReadSet::encode(result.joins)};
     case Status::overloaded:
       return {Lookup::Result::overloaded};
     case Status::failed:
@@ -46,18 +47,47 @@ struct WatchReader::Impl {
     return &view.build->filter;
   }
 
-  // `When` is a clock or an instant.
+  // Here and below, `When` is a clock or an instant. A table with no change since then costs no look at the index.
   template <class When>
-  static bool touched_after(const ChangeIndex& change_index, std::span<const std::shared_ptr<SourceHistory>> histories,
-                            std::string_view key, When when) {
-    const std::uint64_t hash = change_index.hash(key);
-    return std::ranges::any_of(histories, [&](const auto& history) {
-      return history->floor.is_after(when) || change_index.mark(*history, hash).is_after(when);
-    });
+  bool key_changed(const ChangeView& changes, std::size_t sources, std::string_view key, When when) const {
+    for (std::size_t i = 0; i < sources; ++i) {
+      const SourceHistory& history = *changes.histories[i];
+      if (history.floor.is_after(when)) return true;
+      if (!history.latest.is_after(when) || (i >= first_dependency && depends_on[i - first_dependency].is_join()))
+        continue;
+      if (changes.change_index->is_touched_after(history, hash64(key), when)) return true;
+    }
+    return false;
+  }
+
+  // The tables' floors are left to key_changed().
+  template <class When>
+  bool read_set_changed(const ChangeView& changes, std::string_view read_set, When when) const {
+    constexpr std::size_t kAhead = 8;
+    const ChangeIndex& index = *changes.change_index;
+    ReadSet joins(read_set);
+    for (ReadSet::Join join; joins.next(join);) {
+      if (join.place >= depends_on.size()) return true;
+      const SourceHistory& history = *changes.histories[first_dependency + join.place];
+      if (!history.latest.is_after(when)) continue;
+      if (join.is_whole_table) return true;
+      for (std::size_t i = 0, fetched = 1; i < join.size(); ++i) {
+        for (; fetched < std::min(join.size(), i + kAhead); ++fetched) index.prefetch(history, join[fetched]);
+        if (index.is_touched_after(history, join[i], when)) return true;
+      }
+    }
+    return false;
+  }
+
+  template <class When>
+  bool changed(const ChangeView& changes, std::string_view key, std::string_view read_set, When when) const {
+    return key_changed(changes, changes.histories.size(), key, when) || read_set_changed(changes, read_set, when);
   }
 
   const std::shared_ptr<Watch> watch;
   const KeySet& key_set;
+  const std::size_t first_dependency = key_set.sources.size();  // among the sources
+  const std::span<const postgres::Dependency> depends_on = watch->lookup_spec->depends_on;
   net::Loop& loop;
   Published<FilterView>::Reader filter_view;
   Published<ChangeView>::Reader change_view;
@@ -120,15 +150,22 @@ bool WatchReader::is_current(const cache::Stamp& stamp, std::string_view key) {
   for (const auto& history : changes.histories) {
     if (stamp.clock < history->blind_until.load(std::memory_order_acquire)) return false;
   }
-  return !Impl::touched_after(*changes.change_index, changes.histories, key, stamp.clock);
+  if (stamp.read_set.empty()) return !impl_->changed(changes, key, {}, stamp.clock);
+
+  // Many rows are looked at once for each poll at most, and only in the tables that it found changed.
+  const std::uint64_t now = changes.change_index->clock();
+  const std::uint64_t confirmed = std::max(stamp.clock, stamp.confirmed.value());
+  if (impl_->changed(changes, key, stamp.read_set, confirmed)) return false;
+  if (now > confirmed) stamp.confirmed.set(now);
+  return true;
 }
 
-bool WatchReader::changed_since(std::string_view key, Instant since) {
+bool WatchReader::changed_since(std::string_view key, Instant since, std::string_view read_set) {
   if (!impl_->key_set.spec.has_feed) return impl_->key_set.purged.is_after(since);
   const ChangeView& changes = *impl_->change_view.get();
   const auto is_unread = [since](const auto& history) { return history->first_seen > since && history->reading_log; };
   return changes.lineage == 0 || std::ranges::any_of(changes.histories, is_unread) ||
-         Impl::touched_after(*changes.change_index, changes.histories, key, since);
+         impl_->changed(changes, key, read_set, since);
 }
 
 std::uint64_t WatchReader::filter_generation() {
@@ -140,8 +177,7 @@ bool WatchReader::touched_since_load(std::string_view key) {
   const Build* build = impl_->latest_build();
   const ChangeView& changes = *impl_->change_view.get();
   if (build == nullptr || !changes.change_index || changes.change_index->epoch() != build->epoch) return true;
-  const auto own_histories = std::span(changes.histories).first(impl_->key_set.sources.size());
-  return Impl::touched_after(*changes.change_index, own_histories, key, build->scan_clock);
+  return impl_->key_changed(changes, impl_->first_dependency, key, build->scan_clock);
 }
 
 std::vector<std::string> WatchReader::sample_keys() {

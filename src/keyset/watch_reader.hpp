@@ -25,7 +25,8 @@ enum class Presence {
 struct Lookup {
   enum class Result { found, absent, overloaded, failed };
   Result result = Result::failed;
-  std::string json;  // if found, and the watch has a query
+  std::string json;      // if found, and the watch has a query
+  std::string read_set;  // for the stamp of what is made from this
 };
 
 // One thread's view of a Watch. No call blocks, and only look_up() and the first call after a change take a lock.
@@ -47,12 +48,13 @@ class WatchReader {
   // Whether the latest filter, trusted or not, lacks the key. It proves nothing. False if there never was one.
   bool last_filter_lacks(std::string_view key);
 
-  // Take it before reading what it will vouch for. While a table cannot be followed, it is one that is never current.
+  // Take it before reading what it will vouch for, and then add the read set of a lookup. While a table cannot be
+  // followed, it is one that is never current.
   cache::Stamp stamp();
   bool is_current(const cache::Stamp& stamp, std::string_view key);
 
-  // Whether a change to the key, or one that may have been to it, was learned of after `since`.
-  bool changed_since(std::string_view key, Instant since);
+  // Whether a change to the key or the read set, or one that may have been to them, was learned of after `since`.
+  bool changed_since(std::string_view key, Instant since, std::string_view read_set = {});
 
   // Differs for each filter that is swapped in.
   std::uint64_t filter_generation();

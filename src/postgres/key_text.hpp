@@ -17,4 +17,9 @@ bool is_canonical(std::string_view part, KeyType type);
 
 std::string key_of(std::span<const std::string> parts);
 
+// The widest SQL type of its kind, so that a value beyond a column's range is just not found.
+constexpr std::string_view widest_type(KeyType type) {
+  return type == KeyType::integer ? "bigint" : type == KeyType::uuid ? "uuid" : "text";
+}
+
 }  // namespace bloomgate::postgres

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
-#include "postgres/source.hpp"
+#include "postgres/dependency.hpp"
 
 namespace bloomgate::postgres {
 
@@ -16,6 +16,7 @@ struct LookupSpec {
   std::string where;     // narrows the main table
   std::string query;     // if set, a key is found only if this gives a row too; $1, $2... are the key's parts
   bool has_feed = true;  // if so, a standby is refused, since it may lag behind the feed
+  std::vector<Dependency> depends_on;
 
   bool operator==(const LookupSpec&) const = default;
 };
@@ -23,7 +24,8 @@ struct LookupSpec {
 struct LookupResult {
   enum class Status { found, absent, overloaded, failed };
   Status status = Status::failed;
-  std::string text;  // found: the query's JSON, if there is a query; failed: why
+  std::string text;                 // found: the query's JSON, if there is a query; failed: why
+  std::vector<JoinedValues> joins;  // by entry of depends_on; none without joins, or if no table has the key
 };
 
 // Stage 3: asks PostgreSQL about keys, on threads of its own. Safe from any thread.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/text.hpp"
 #include "postgres/key_text.hpp"
@@ -17,11 +18,6 @@ using Status = LookupResult::Status;
 constexpr unsigned kJsonOid = 114;
 constexpr unsigned kJsonbOid = 3802;
 constexpr std::string_view kReadOnly = "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL jit = off;";
-
-// The widest type of its kind, so that a key beyond the column's range is just not found.
-std::string_view array_type(KeyType type) {
-  return type == KeyType::integer ? "bigint[]" : type == KeyType::uuid ? "uuid[]" : "text[]";
-}
 
 // Errors that one key's data can cause: a bad value, several rows for one, RAISE.
 bool may_be_one_keys_fault(const Refusal& refusal) {
@@ -58,20 +54,18 @@ LookupQuery::LookupQuery(Connection& connection, const LookupSpec& spec) : needs
   tables_ = find_readable_tables(connection, sources);
   if (!spec.where.empty()) where_ = " AND " + enclose(spec.where, {}, "where");
 
-  std::vector<std::string> parts;
-  parts.reserve(spec.source.columns.size());
-  for (std::size_t i = 1; i <= spec.source.columns.size(); ++i) parts.push_back(fmt::format("bloomgate_key_{}", i));
-  part_names_ = join(parts, ", ");
+  for (std::size_t i = 1; i <= spec.source.columns.size(); ++i) parts_.push_back(fmt::format("bloomgate_key_{}", i));
+  if (std::ranges::any_of(spec.depends_on, &Dependency::is_join)) joins_.emplace(connection, tables_, spec.depends_on);
 
-  const Columns no_keys(parts.size());
+  const Columns no_keys(parts_.size());
   const auto dry_run = [&](const std::string& sql) { return execute(connection, sql + " LIMIT 0").types; };
   result_types_ = blaming(where_.empty() ? "table" : "where", [&] { return dry_run(statement(no_keys)); });
   if (spec.query.empty()) return;
 
-  const std::string query = enclose(spec.query, parts, "query");
+  const std::string query = enclose(spec.query, parts_, "query");
   blaming("query", [&] {
     const auto types =
-        dry_run(fmt::format("SELECT answer.* FROM {}, LATERAL {} answer", existing_keys(no_keys), query));
+        dry_run(fmt::format("SELECT answer.* FROM {}, LATERAL {} answer", existing_keys(no_keys, where_), query));
     const bool is_json = types.size() == 1 && (types[0] == kJsonOid || types[0] == kJsonbOid);
     // Two rows are enough to tell that there are too many.
     json_ = is_json ? fmt::format("(SELECT body FROM {} answer (body) LIMIT 2)", query)
@@ -96,11 +90,11 @@ LookupQuery::Columns LookupQuery::split(std::span<const std::string_view> keys) 
 }
 
 // A FROM item. Its columns come from the tables, so a query's parameters have the key columns' own types.
-std::string LookupQuery::existing_keys(const Columns& columns) const {
+std::string LookupQuery::existing_keys(const Columns& columns, std::string_view where) const {
   std::vector<std::string> arrays;
   arrays.reserve(columns.size());
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    arrays.push_back(fmt::format("{}::{}", array_literal(columns[i]), array_type(tables_[0].key_types[i])));
+    arrays.push_back(fmt::format("{}::{}[]", array_literal(columns[i]), widest_type(tables_[0].key_types[i])));
   }
   const std::string is_wanted = arrays.size() == 1 ? fmt::format("= ANY ({})", arrays[0])
                                                    : fmt::format("IN (SELECT * FROM unnest({}))", join(arrays, ", "));
@@ -108,13 +102,18 @@ std::string LookupQuery::existing_keys(const Columns& columns) const {
   selects.reserve(tables_.size());
   for (const Table& table : tables_) {
     selects.push_back(fmt::format("SELECT DISTINCT {0} FROM {1} WHERE ({0}) {2}{3}", table.column_list(), table.name,
-                                  is_wanted, selects.empty() ? where_ : ""));
+                                  is_wanted, selects.empty() ? where : ""));
   }
-  return fmt::format("({}) bloomgate_keys ({})", join(selects, " UNION "), part_names_);
+  return fmt::format("({}) bloomgate_keys ({})", join(selects, " UNION "), join(parts_, ", "));
 }
 
+// A row has the key's parts, then the query's JSON if there is one, then what the joins reached if there are any.
+// Those have rows of their own, since a key that `where` or the query rejects may be rejected for a joined row's sake.
 std::string LookupQuery::statement(const Columns& columns) const {
-  return fmt::format("SELECT * FROM {}{}", existing_keys(columns), json_.empty() ? "" : ", LATERAL " + json_ + " body");
+  const std::string found = existing_keys(columns, where_) + (json_.empty() ? "" : ", LATERAL " + json_ + " body");
+  if (!joins_) return "SELECT * FROM " + found;
+  return fmt::format("SELECT *, NULL::text FROM {} UNION ALL SELECT *, {}{} FROM {}", found,
+                     json_.empty() ? "" : "NULL, ", joins_->sql(parts_), existing_keys(columns, {}));
 }
 
 Result LookupQuery::execute(Connection& connection, const std::string& sql) const {
@@ -130,16 +129,20 @@ std::vector<LookupResult> LookupQuery::run_together(Connection& connection,
   if (result.types != result_types_) throw SetupError("the key's type has changed");
 
   std::unordered_map<std::string, LookupResult, TextHash, std::equal_to<>> found;
+  std::unordered_set<std::string_view> answered;
   for (Row& row : result.rows) {
-    LookupResult answer{.status = Status::found};
-    if (!json_.empty()) {
-      answer.text = std::move(row.back());
-      row.pop_back();
-      if (answer.text.empty()) answer.status = Status::absent;
+    const auto key = std::span(row).first(parts_.size());
+    const auto entry = found.try_emplace(key_of(key), LookupResult{.status = Status::absent}).first;
+    LookupResult& answer = entry->second;
+    if (joins_ && !row.back().empty()) {
+      answer.joins = joins_->parse(row.back());
+    } else if (!answered.insert(entry->first).second) {
+      answer = {Status::failed, "\"query\" gave several rows for one key: gather them with json_agg()"};
+    } else if (json_.empty()) {
+      answer.status = Status::found;
+    } else if (answer.text = std::move(row[key.size()]); !answer.text.empty()) {
+      answer.status = Status::found;
     }
-    const auto [entry, is_first] = found.try_emplace(key_of(row), std::move(answer));
-    if (!is_first)
-      entry->second = {Status::failed, "\"query\" gave several rows for one key: gather them with json_agg()"};
   }
   std::vector<LookupResult> results;
   results.reserve(keys.size());

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "postgres/connection.hpp"
+#include "postgres/join_query.hpp"
 #include "postgres/lookup_pool.hpp"
 #include "postgres/table.hpp"
 
@@ -25,7 +27,7 @@ class LookupQuery {
   using Columns = std::vector<std::vector<std::string>>;  // the keys' first parts, their second parts...
 
   Columns split(std::span<const std::string_view> keys) const;
-  std::string existing_keys(const Columns& columns) const;
+  std::string existing_keys(const Columns& columns, std::string_view where) const;
   std::string statement(const Columns& columns) const;
   Result execute(Connection& connection, const std::string& sql) const;
   std::vector<LookupResult> run_together(Connection& connection, std::span<const std::string_view> keys) const;
@@ -33,8 +35,9 @@ class LookupQuery {
   bool needs_primary_;
   std::vector<Table> tables_;
   std::string where_;
-  std::string part_names_;
-  std::string json_;  // a subquery for one key's JSON; empty without a query
+  std::vector<std::string> parts_;  // names for the key's columns
+  std::string json_;                // a subquery for one key's JSON; empty without a query
+  std::optional<JoinQuery> joins_;
   std::vector<unsigned> result_types_;
 };
 

@@ -9,7 +9,7 @@ namespace bloomgate::cache {
 
 // Sun, 06 Nov 1994 08:49:37 GMT
 constexpr WallTime kThen{784'111'777s};
-constexpr Stamp kStamp{7, 100};
+inline const Stamp kStamp{7, 100};
 
 inline std::string head_of(const std::string& first_line, std::string_view fields) {
   std::string head = first_line + "\r\n";

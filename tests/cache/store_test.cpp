@@ -368,7 +368,7 @@ TEST_F(SharedRedis, HoldsNoRequestTextAndNothingWithoutAnExpiry) {
   worker.put("unstamped", Sample{.stamp = {}}.entry());
   worker.in_redis("a");
   const std::string key = server.cli("KEYS '*'");
-  EXPECT_THAT(key, testing::MatchesRegex("bloomgate:entry:1:[0-9a-f]{40}"));
+  EXPECT_THAT(key, testing::MatchesRegex("bloomgate:entry:2:[0-9a-f]{40}"));
   EXPECT_THAT(server.cli("HGETALL " + key), AllOf(HasSubstr("0123456789"), Not(HasSubstr("secret"))));
   EXPECT_THAT(std::stoi(server.cli("TTL " + key)), AllOf(testing::Gt(0), testing::Le(60)));
 }

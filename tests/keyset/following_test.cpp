@@ -153,7 +153,7 @@ TEST(Stamps, AreOutdatedByAChangeToAnyColumnWhichLeavesTheFilterAlone) {
   Shop shop;
   shop.run("CREATE TABLE rates (rate int)");
   WatchSpec spec = products();
-  spec.depends_on = {{"rates", {}}};
+  spec.depends_on = {{.source = {"rates"}}};
   Replica replica(shop, spec);
   for (const char* migration :
        {"ALTER TABLE products ADD new_price int DEFAULT 9", "ALTER TABLE products DROP price",
@@ -179,7 +179,7 @@ TEST(Stamps, FollowDependenciesWhichLeaveTheFilterAlone) {
   Shop shop;
   shop.run("CREATE TABLE prices (product bigint); CREATE TABLE rates (rate int)");
   WatchSpec spec = products();
-  spec.depends_on = {{"prices", {"product"}}, {"rates", {}}};
+  spec.depends_on = {{.source = {"prices", {"product"}}}, {.source = {"rates"}}};
   Replica replica(shop, spec);
 
   const cache::Stamp stamp = replica.stamp();

@@ -12,10 +12,7 @@ Shop::Shop(int rows, test::PostgresServer& server) : url_(server.url(server.crea
 }
 
 void Shop::install(const WatchSpec& watch) const {
-  std::vector<postgres::Source> sources = watch.depends_on;
-  sources.push_back(watch.keys.source);
-  sources.insert(sources.end(), watch.keys.extra_keys.begin(), watch.keys.extra_keys.end());
-  postgres::install(url_, {sources});
+  postgres::install(url_, {watch.sources()});
 }
 
 // Each call deletes what the one before it saw.

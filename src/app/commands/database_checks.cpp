@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "admin/key_spelling.hpp"
+#include "keyset/key_set.hpp"
 
 namespace bloomgate::app {
 namespace {
@@ -62,20 +63,23 @@ bool has_same_needs(const Config& config, const admin::KeySetSettings& set, cons
 std::vector<DatabaseCheck> database_checks(const Config& config, const admin::KeySetSettings& set) {
   const keyset::WatchSpec& watch = set.watch;
   std::vector<DatabaseCheck> checks;
-  checks.emplace_back([&watch, route = find_route(config, set.name)](postgres::Catalog& catalog) {
-    std::string found = check_keys(catalog, watch.keys, route);
-    for (const postgres::Source& dependency : watch.depends_on)
-      check_dependency(catalog, dependency, watch.keys.source);
-    return found;
-  });
+  if (watch.keys.has_key())
+    checks.emplace_back([&watch, route = find_route(config, set.name)](postgres::Catalog& catalog) {
+      std::string found = check_keys(catalog, watch.keys, route);
+      for (const postgres::Dependency& dependency : watch.depends_on) {
+        if (!dependency.is_join()) check_dependency(catalog, dependency.source, watch.keys.source);
+      }
+      return found;
+    });
   for (const postgres::Source& source : fed_sources(watch)) {
     checks.emplace_back([source](postgres::Catalog& catalog) {
       catalog.check_feed(source);
       return fmt::format("the feed logs changes to {}", describe(source));
     });
   }
+  if (!watch.keys.has_key()) return checks;
   checks.emplace_back([&watch](postgres::Catalog& catalog) {
-    catalog.check_lookup({watch.keys.source, watch.keys.extra_keys, watch.where, watch.query, watch.keys.has_feed});
+    catalog.check_lookup(keyset::lookup_spec_of(watch));
     return watch.query.empty() ? "lookups work" : "lookups and the query work";
   });
   return checks;
@@ -94,11 +98,7 @@ void check_database(const Config& config, Duration timeout, const Config* proven
 }
 
 std::vector<postgres::Source> fed_sources(const keyset::WatchSpec& watch) {
-  if (!watch.keys.has_feed) return {};
-  std::vector<postgres::Source> sources{watch.keys.source};
-  sources.insert(sources.end(), watch.keys.extra_keys.begin(), watch.keys.extra_keys.end());
-  sources.insert(sources.end(), watch.depends_on.begin(), watch.depends_on.end());
-  return sources;
+  return watch.keys.has_feed ? watch.sources() : std::vector<postgres::Source>();
 }
 
 const gateway::RouteSettings* find_route(const Config& config, const std::string& name) {

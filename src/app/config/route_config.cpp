@@ -16,15 +16,55 @@ postgres::Source read_source(const Field& field) {
   return {field["table"].text(), field["column"].texts()};
 }
 
-std::vector<postgres::Source> read_related_tables(const Field& list, const postgres::Source& main) {
-  std::vector<postgres::Source> sources;
-  for (const Field& item : list.items()) {
-    const postgres::Source& source = sources.emplace_back(read_source(item));
-    if (!source.columns.empty() && source.columns.size() != main.columns.size()) {
-      item["column"].refuse(fmt::format("must name as many columns as the key has: {}", main.columns.size()));
-    }
+// A table whose columns, if it names any, hold the route's key.
+postgres::Source read_keyed_table(const Field& field, const postgres::Source& main) {
+  postgres::Source source = read_source(field);
+  if (!source.columns.empty() && source.columns.size() != main.columns.size()) {
+    field["column"].refuse(fmt::format("must name as many columns as the key has: {}", main.columns.size()));
   }
-  return sources;
+  return source;
+}
+
+// "table.column", or a list of those with one table.
+postgres::Source read_from(const Field& field) {
+  static const RE2 table_and_column(R"re(((?:"[^"]*"|[^"])+)\.((?:"[^"]*")+|[^".]+))re");
+  postgres::Source from;
+  for (const Field& item : field.items()) {
+    std::string table;
+    if (!RE2::FullMatch(item.text(), table_and_column, &table, &from.columns.emplace_back())) {
+      item.refuse("must be written as table.column, such as products.brand_id");
+    }
+    if (!from.table.empty() && from.table != table) item.refuse("must be of the same table as the columns before it");
+    from.table = table;
+  }
+  return from;
+}
+
+postgres::Dependency read_dependency(const Field& field, const keyset::KeySetSpec& keys) {
+  if (!keys.has_key() && (field["column"] || field["from"])) {
+    field.refuse(R"(must name only a "table", since a route without a key depends on whole tables)");
+  }
+  if (!field["from"]) return {read_keyed_table(field, keys.source)};
+  postgres::Dependency join{read_source(field), read_from(field["from"])};
+  if (join.source.columns.size() != join.from.columns.size()) {
+    field["column"].refuse(fmt::format(R"(must name as many columns as "from" does: {})", join.from.columns.size()));
+  }
+  return join;
+}
+
+// A route has either a table and a column, or neither and is a list.
+void check_key_fields(const Field& route) {
+  if (route["table"]) {
+    if (!route["column"]) route["column"].refuse("is required");
+    return;
+  }
+  if (route["column"] || route["depends_on"].items().empty()) {
+    route["table"].refuse(R"(is required, unless the route is a list and names its tables in "depends_on")");
+  }
+  for (const char* name : {"extra_keys", "filter", "false_positive_rate", "feed", "where", "key_from_headers", "query",
+                           "null_ttl_s", "pattern", "odd_keys", "not_found", "reveal_existence", "preload"}) {
+    if (route[name]) route[name].refuse(R"(has no effect on a route without a "table")");
+  }
 }
 
 // What routes and key sets have in common.
@@ -35,7 +75,7 @@ admin::KeySetSettings read_key_set(const Field& field) {
 
   keyset::KeySetSpec& keys = set.watch.keys;
   keys.source = read_source(field);
-  keys.extra_keys = read_related_tables(field["extra_keys"], keys.source);
+  for (const Field& item : field["extra_keys"].items()) keys.extra_keys.push_back(read_keyed_table(item, keys.source));
   field["false_positive_rate"].read(keys.false_positive_rate);
   if (field["filter"].is("counting")) keys.filter = keyset::FilterKind::counting;
   if (!field["feed"].is("none")) return set;
@@ -89,6 +129,7 @@ std::string read_query(const Field& route) {
 }
 
 gateway::RouteSettings read_route(const Field& field) {
+  check_key_fields(field);
   const admin::KeySetSettings set = read_key_set(field);
   gateway::RouteSettings route;
   route.host = to_lower(field["host"].text());
@@ -96,9 +137,13 @@ gateway::RouteSettings read_route(const Field& field) {
   route.name = set.name.empty() ? route.host + route.path : set.name;
   route.max_staleness = set.max_staleness;
   route.watch = set.watch;
-  route.watch.depends_on = read_related_tables(field["depends_on"], set.watch.keys.source);
+  route.states_dependencies = static_cast<bool>(field["depends_on"]);
+  for (const Field& item : field["depends_on"].items()) {
+    route.watch.depends_on.push_back(read_dependency(item, set.watch.keys));
+  }
   route.watch.query = read_query(field);
   route.cache = read_policy(field, set.watch.keys);
+  route.states_ttl = static_cast<bool>(field["ttl_s"]);
   route.reject_odd_keys = field["odd_keys"].is("reject");
   route.mode = admin::parse_mode(field["mode"].text()).value_or(route.mode);
   field["key_from_headers"].read(route.key_from_headers);

@@ -17,12 +17,12 @@ std::string definition_of(const RouteSettings& route, const http::OriginOptions&
     for (const std::string& item : list) add(item);
   };
   const keyset::WatchSpec& watch = route.watch;
-  for (const auto& sources : {std::vector{watch.keys.source}, watch.keys.extra_keys, watch.depends_on}) {
-    add(sources.size());
-    for (const postgres::Source& source : sources) {
-      add(source.table);
-      add_list(source.columns);
-    }
+  add(watch.keys.extra_keys.size(), watch.depends_on.size(), route.states_dependencies);
+  std::vector<postgres::Source> sources = watch.sources();
+  for (const postgres::Dependency& dependency : watch.depends_on) sources.push_back(dependency.from);
+  for (const postgres::Source& source : sources) {
+    add(source.table);
+    add_list(source.columns);
   }
   const cache::Policy& policy = route.cache;
   add(route.host, route.path, watch.where, watch.query, watch.keys.has_feed, route.settle.count(), policy.ttl.count(),
@@ -54,6 +54,7 @@ void validate_headers(std::string_view field, const Headers& headers) {
 void validate(const RouteSettings& route) {
   const std::size_t parts = PathTemplate(route.path).placeholders() + route.key_from_headers.size();
   const std::size_t columns = route.watch.keys.source.columns.size();
+  if (!route.watch.keys.has_key()) return;
   if (parts == 0) throw SetupError("path: needs a placeholder for the key, as in /products/{id}");
   if (parts != columns) {
     throw SetupError(fmt::format("column: names {} column(s), but path and key_from_headers give {} part(s) of the key",

@@ -104,7 +104,8 @@ void CommandBus::rebuild_here(const Command& command, Registry::Rebuilt done) {
   std::vector<std::shared_ptr<KeySet>> key_sets;
   for (const auto& watch : watch_list_.watches()) {
     const bool is_listed = std::ranges::find(key_sets, watch->key_set) != key_sets.end();
-    if (!is_listed && command.concerns(watch->key_set->spec.source)) key_sets.push_back(watch->key_set);
+    const KeySetSpec& spec = watch->key_set->spec;
+    if (!is_listed && spec.has_key() && command.concerns(spec.source)) key_sets.push_back(watch->key_set);
   }
   if (key_sets.empty() && done) done({});
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "base/clock.hpp"
@@ -37,10 +39,12 @@ struct SourceHistory {
   std::atomic<std::uint64_t> blind_until;
   std::atomic<bool> reading_log;
   const Instant first_seen{};  // what the retained log holds may have happened as late as this
+  LastChange latest;           // of any one key
 };
 
-// When each key was last touched in one epoch, in fixed memory. Keys that share a slot outdate each other's entries,
-// which costs a miss and never a wrong answer.
+// When each key was last touched in one epoch, in fixed memory. A bucket tells its keys apart by a tag. When it is full
+// it forgets its oldest key and raises its own floor, which can cost other keys a miss and never a wrong answer.
+// Safe from any thread; readers take no lock. Keys are given to readers as their hash64().
 class ChangeIndex {
  public:
   explicit ChangeIndex(std::uint64_t epoch);
@@ -51,21 +55,48 @@ class ChangeIndex {
   std::uint64_t clock() const { return clock_.load(std::memory_order_acquire); }
   void advance(std::uint64_t clock) { clock_.store(clock, std::memory_order_release); }
 
-  std::uint64_t hash(std::string_view key) const;
-  LastChange& mark(const SourceHistory& history, std::uint64_t key_hash) const {
-    return slots_.get()[(key_hash ^ history.salt) % kSlots];
+  void touch(SourceHistory& history, std::string_view key, std::uint64_t clock, Instant learned);
+
+  // These leave the source's own floor to the caller.
+  bool is_touched_after(const SourceHistory& history, std::uint64_t key_hash, std::uint64_t clock) const;
+  bool is_touched_after(const SourceHistory& history, std::uint64_t key_hash, Instant time) const;
+
+  void prefetch(const SourceHistory& history, std::uint64_t key_hash) const {
+    __builtin_prefetch(&clocks_[locate(history, key_hash).bucket]);
   }
 
  private:
-  static constexpr std::size_t kSlots = std::size_t{1} << 20;  // 16 MB, of which only written pages are resident
+  static constexpr std::size_t kBuckets = std::size_t{1} << 17;  // 16 MB, of which only written pages are resident
+  static constexpr std::size_t kSlots = 7;
+  static constexpr int kClockBits = 44;
+  static constexpr std::uint64_t kClockMask = (std::uint64_t{1} << kClockBits) - 1;
+
+  // One cache line. In `clocks_` a slot holds a tag and a clock; in `times_`, when the change was learned of.
+  struct Bucket {
+    std::array<std::atomic<std::uint64_t>, kSlots> slots;
+    std::atomic<std::uint64_t> floor;
+  };
+
+  struct Location {
+    std::size_t bucket;
+    std::uint64_t tag;  // in its place above the clock
+  };
+
+  Location locate(const SourceHistory& history, std::uint64_t key_hash) const {
+    const std::uint64_t mixed = (key_hash ^ history.salt) * multiplier_;
+    return {mixed / (UINT64_MAX / kBuckets + 1), (mixed * kBuckets) & ~kClockMask};
+  }
 
   struct Free {
-    void operator()(LastChange* slots) const { std::free(slots); }
+    void operator()(void* memory) const { std::free(memory); }
   };
 
   std::uint64_t epoch_;
-  std::uint64_t seed_;
-  std::unique_ptr<LastChange, Free> slots_;
+  std::uint64_t multiplier_;  // secret, so that writers cannot aim at a bucket
+  std::unique_ptr<void, Free> memory_;
+  Bucket* clocks_;
+  Bucket* times_;
+  alignas(64) std::mutex writer_mutex_;
   alignas(64) std::atomic<std::uint64_t> clock_{0};
 };
 

@@ -52,6 +52,7 @@ void Follower::apply(const postgres::Poll& poll, Instant now) {
     drop_unwatched();
     for (std::size_t i = 0; i < sources_.size(); ++i) tables_[sources_[i]].index = i;
     for (const auto& watch : watches_) {
+      if (!watch->key_set->spec.has_key()) continue;
       Followed& followed = key_sets_[watch->key_set.get()];
       if (followed.key_set) continue;
       followed.key_set = watch->key_set;
@@ -129,8 +130,7 @@ void Follower::mark_touched(const postgres::Source& source, const Table& table, 
     table.history->floor.raise(poll.cursor.clock, now);
     return;
   }
-  for (const auto& change : changes)
-    change_index_->mark(*table.history, change_index_->hash(change.key)).raise(poll.cursor.clock, now);
+  for (const auto& change : changes) change_index_->touch(*table.history, change.key, poll.cursor.clock, now);
 }
 
 void Follower::update_filter(Followed& followed, const postgres::Poll& poll) {
@@ -164,11 +164,11 @@ void Follower::update_filter(Followed& followed, const postgres::Poll& poll) {
 void Follower::purge(const Command& command, Instant now) {
   for (const auto& [source, table] : tables_) {
     if (!command.concerns(source)) continue;
-    SourceHistory& history = *table.history;
-    LastChange& mark = command.kind == Command::Kind::purge
-                           ? history.floor
-                           : change_index_->mark(history, change_index_->hash(command.text));
-    mark.raise(cursor_.clock, now);
+    if (command.kind == Command::Kind::purge) {
+      table.history->floor.raise(cursor_.clock, now);
+    } else {
+      change_index_->touch(*table.history, command.text, cursor_.clock, now);
+    }
   }
 }
 

@@ -45,12 +45,11 @@ void LogKeeper::read_past(Attachment attachment) {
 // The log does not say at which clock a row appeared, so all of it counts as having happened at the attachment.
 // False if any key may have changed.
 bool LogKeeper::mark_retained(const Attachment& attachment) {
-  const ChangeIndex& change_index = *attachment.change_index;
+  ChangeIndex& change_index = *attachment.change_index;
   SourceHistory& history = *attachment.history;
   const auto touch = [&](std::string_view key, int) {
-    LastChange& mark =
-        attachment.source.columns.empty() ? history.floor : change_index.mark(history, change_index.hash(key));
-    mark.raise(attachment.cursor.clock, history.first_seen);
+    if (attachment.source.columns.empty()) return history.floor.raise(attachment.cursor.clock, history.first_seen);
+    change_index.touch(history, key, attachment.cursor.clock, history.first_seen);
   };
   for (const auto& message : feed_.retained_messages(attachment.cursor, kReadTimeout)) {
     const auto command = Command::decode(message);
