@@ -6,6 +6,23 @@ from typing import IO, Any
 
 from testbed.process import LOOPBACK, Process, Resource, free_port, program, scratch_directory
 
+# All that an ACL must allow on a single server. SELECT is for a database other than 0.
+GATEWAY_COMMANDS = (
+    "PING",
+    "SELECT",
+    "GET",
+    "SET",
+    "DEL",
+    "UNLINK",
+    "EVAL",
+    "HMGET",
+    "HSET",
+    "HKEYS",
+    "HDEL",
+    "PTTL",
+    "PEXPIRE",
+)
+
 
 class RedisError(Exception):
     """An error reply."""

@@ -65,6 +65,7 @@ std::shared_ptr<Entry> assemble(int status, const Content& content) {
   };
   entry->head = keep(content.head);
   entry->body = keep(content.body);
+  entry->charge = body_memory::Charge(entry->body.size());
   entry->vary = keep(content.vary);
   entry->selection = keep(content.selection);
   for_each_field(entry->head, [&](std::string_view name, std::string_view value) {
@@ -114,6 +115,7 @@ EntryPtr for_many_hits(const EntryPtr& entry) {
   auto filed = assemble(entry->status, {entry->head, {}, entry->vary, entry->selection});
   static_cast<Standing&>(*filed) = *entry;
   filed->body = file->bytes();
+  filed->charge = body_memory::Charge(filed->body.size());
   filed->body_file = std::move(file);
   return filed;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/body_memory.hpp"
 #include "base/memory_file.hpp"
 #include "cache/options.hpp"
 #include "cache/request.hpp"
@@ -49,6 +50,7 @@ struct Entry : Standing {
   std::string_view selection;                   // a digest of the request's values for those
   std::string storage;                          // what the views point into
   std::unique_ptr<const MemoryFile> body_file;  // if set, `body` points here instead
+  body_memory::Charge charge;                   // for the body
 
   std::size_t file_size() const { return body_file ? body.size() : 0; }
   bool has_validator() const { return !etag.empty() || !last_modified.empty(); }

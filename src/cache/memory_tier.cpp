@@ -58,7 +58,8 @@ class alignas(64) MemoryTier::Shard {
     return latest != nullptr ? *latest : nullptr;
   }
 
-  void put(std::uint64_t resource_hash, std::uint64_t place_hash, Place place, const EntryPtr& entry) {
+  void put(std::uint64_t resource_hash, std::uint64_t place_hash, Place place, const EntryPtr& entry,
+           std::size_t withheld) {
     Queue incoming;
     Node& node = incoming.emplace_back(Node{std::make_shared<Item>(), resource_hash, place_hash});
     node.item->text = std::string(place.text);
@@ -69,10 +70,13 @@ class alignas(64) MemoryTier::Shard {
     Queue removed;  // freed after the lock is released
     const std::lock_guard lock(mutex_);
     if (!displace_contradicted(node, removed) || node.bytes > budget_ / 2) return;
+    const std::size_t room = budget_ - std::min(budget_, withheld);
     if (index_.count(resource_hash) >= kMaxVariants) remove(least_used_variant(resource_hash), removed);
     node.in_main = node.in_main || ghost_of(place_hash) == fingerprint(place_hash);
-    while (small_bytes_ + main_bytes_ + index_bytes() + node.bytes > budget_ && !index_.empty()) evict_one(removed);
+    while (small_bytes_ + main_bytes_ + index_bytes() + node.bytes > room && !index_.empty()) evict_one(removed);
+    if (node.bytes > room) return;
 
+    node.credit = entry->charge.credit();
     index_.emplace(resource_hash, incoming.begin());
     (node.in_main ? main_bytes_ : small_bytes_) += node.bytes;
     Queue& queue = node.in_main ? main_ : small_;
@@ -104,6 +108,7 @@ class alignas(64) MemoryTier::Shard {
     std::uint64_t place_hash;
     std::size_t bytes = 0;
     bool in_main = false;
+    body_memory::Charge credit;  // the body counts against the tier's budget instead
   };
   using Queue = std::list<Node>;                                          // the oldest first
   using Index = std::unordered_multimap<std::uint64_t, Queue::iterator>;  // by resource
@@ -196,7 +201,8 @@ class alignas(64) MemoryTier::Shard {
   std::atomic<std::uint64_t> removed_bytes_{0};
 };
 
-MemoryTier::MemoryTier(std::size_t budget, std::size_t max_entry_bytes) : budget_(budget), seed_(secret_random()) {
+MemoryTier::MemoryTier(std::size_t budget, std::size_t max_entry_bytes)
+    : budget_(budget), yields_(max_entry_bytes > 0), seed_(secret_random()) {
   // Each shard must have room for a few of the largest entries.
   const std::size_t min_shard_bytes = std::max<std::size_t>(4 * max_entry_bytes, std::size_t{1} << 20);
   const std::size_t count = std::bit_floor(std::clamp<std::size_t>(budget / min_shard_bytes, 1, kMaxShards));
@@ -228,7 +234,8 @@ void MemoryTier::put(Place place, const EntryPtr& entry) {
   if (budget_ == 0) return;
   if (is_unused()) is_used_ = true;
   const std::uint64_t resource_hash = hash(place.resource());
-  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry);
+  const std::size_t withheld = yields_ ? body_memory::excess() / shards_.size() : 0;
+  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, withheld);
 }
 
 void MemoryTier::erase(std::string_view resource) {

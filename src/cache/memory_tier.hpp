@@ -75,6 +75,7 @@ class MemoryTier {
   Shard& shard_of(std::uint64_t resource_hash);
 
   std::size_t budget_;
+  bool yields_;  // it holds bodies, so it makes room for those that outlast their eviction
   std::uint64_t seed_;
   std::atomic<bool> is_used_{false};
   std::vector<std::unique_ptr<Shard>> shards_;

@@ -157,8 +157,12 @@ void RedisTier::on_fields(Search& search, redis::Reply& reply) {
 
 EntryPtr RedisTier::accept(const Search& search, redis::Reply& value, Entry::Kind kind, std::uint64_t seal) const {
   if (value.type != redis::Reply::Type::text) return nullptr;
+  // With no room for it, this is a miss, and the origin's answer is streamed.
+  body_memory::Charge charge;
+  if (!charge.try_raise_to(value.text.size())) return nullptr;
   Decoded decoded = decode(std::move(value.text), seal);
   if (!decoded.entry || decoded.entry->kind != kind) return nullptr;
+  std::const_pointer_cast<Entry>(decoded.entry)->charge = std::move(charge);  // nobody else has it yet
   const WallTime requested = decoded.entry->requested - (decoded.writer == process_ ? Duration::zero() : kClockSkew);
   return invalidations_.happened_since(search.resource, requested) ? nullptr : std::move(decoded.entry);
 }
@@ -168,9 +172,11 @@ void RedisTier::put(const Key& key, const Entry& entry) {
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(retention(entry)).count();
   if (milliseconds == 0 || !client_.is_available(name.text())) return;
   const auto write = [&](std::string_view field, std::uint64_t seal) {
+    const auto charge = std::make_shared<body_memory::Charge>();  // for the copy that waits to be sent
+    if (!charge->try_raise_to(entry.body.size())) return;
     client_.send({"EVAL", kPutScript, "1", name.text(), std::to_string(milliseconds), std::to_string(kMaxVariants),
                   field, encode(entry, process_, seal)},
-                 [this](const redis::Reply& reply) { on_written(reply); });
+                 [this, charge](const redis::Reply& reply) { on_written(reply); });
   };
   if (entry.kind == Entry::Kind::null) return write(kNullField, name.seal());
   const FieldName field(key.text);

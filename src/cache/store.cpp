@@ -1,5 +1,6 @@
 #include "cache/store.hpp"
 
+#include "base/heap_trimmer.hpp"
 #include "cache/front_table.hpp"
 #include "cache/redis_tier.hpp"
 
@@ -8,6 +9,11 @@ namespace {
 
 constexpr Duration kSweepInterval = 500ms;
 
+// For bodies outside the memory tier. Storing one copies it twice, so even the largest needs room for three.
+std::size_t allowance_for(const StoreOptions& options) {
+  return std::max(options.memory_bytes / 8 + (std::size_t{48} << 20), 3 * options.max_entry_bytes);
+}
+
 }  // namespace
 
 struct Store::Impl {
@@ -15,7 +21,9 @@ struct Store::Impl {
       : options(options),
         redis(std::move(redis)),
         memory(options.memory_bytes, options.max_entry_bytes),
-        tombstones(options.tombstone_bytes, 0) {}
+        tombstones(options.tombstone_bytes, 0) {
+    body_memory::set_allowance(allowance_for(options));
+  }
 
   StoreOptions options;
   std::optional<redis::Options> redis;
@@ -24,6 +32,7 @@ struct Store::Impl {
   Invalidations invalidations;
   RedisHealth redis_health;
   std::uint64_t process = secret_random();
+  HeapTrimmer trimmer;
 };
 
 Store::Store(const StoreOptions& options, std::optional<redis::Options> redis)

@@ -135,6 +135,7 @@ bool Connection::await_request() {
 void Connection::read_head(bool has_begun) {
   const ServerLimits& limits = server_.limits_;
   if (!has_begun) {
+    parser_.shrink(request_);
     const Duration patience = arrival_ == Instant{} ? limits.head_timeout : limits.idle_timeout;
     timer_.expire_at(idle_since_ + (server_.draining_ || over_limit_ ? kDrainingIdleTimeout : patience));
   } else if (!std::exchange(reading_head_, true)) {
@@ -276,24 +277,36 @@ void Connection::send_interim(std::string_view head) {
 }
 
 void Connection::begin(int status, HeadParts head, std::optional<std::uint64_t> length) {
-  held_.swap(server_.spare_);
-  append_head(held_, status, head, length);
+  append_head(held(), status, head, length);
 }
 
-void Connection::write(std::string_view part) {
-  if (!stream_ || framing_ == Framing::none) return;
-  if (framing_ == Framing::chunked) return append_chunk(held_, part);
-  if (part.size() <= kCopiedBodyBytes) {
-    held_ += part;
+// The buffer is the server's, and is borrowed only until it is sent, so that a quiet connection holds none.
+std::string& Connection::held() {
+  if (held_.empty()) held_.swap(server_.spare_);
+  return held_;
+}
+
+void Connection::send_held(std::string_view body, net::Owner owner) {
+  std::string sent = std::exchange(held_, {});
+  if (stream_) stream_->write(sent, body, std::move(owner));
+  sent.clear();
+  if (sent.capacity() > server_.spare_.capacity()) server_.spare_.swap(sent);
+}
+
+void Connection::write(std::string_view part, net::Owner owner) {
+  if (!stream_ || framing_ == Framing::none || part.empty()) return;
+  const bool is_chunk = framing_ == Framing::chunked;
+  if (is_chunk) append_chunk_size(held(), part.size());
+  if (part.size() <= kCopiedBodyBytes || (is_chunk && !owner)) {
+    held() += part;
   } else {
-    stream_->write(held_, part);
-    held_.clear();
+    send_held(part, std::move(owner));
   }
+  if (is_chunk) held() += "\r\n";
 }
 
 void Connection::flush() {
-  if (stream_) stream_->write(held_);
-  held_.clear();
+  send_held();
   watch_for_stall();
 }
 
@@ -303,16 +316,13 @@ bool Connection::is_congested() const {
 
 void Connection::end_body(std::string_view trailers) {
   if (framing_ != Framing::chunked) return;
-  append_last_chunk(held_, trailers);
+  append_last_chunk(held(), trailers);
   framing_ = Framing::sized;
 }
 
 void Connection::end(std::string_view trailers) {
   end_body(trailers);
-  if (stream_) stream_->write(held_);
-  // The buffer goes back for the next streamed answer, so that an idle connection holds none.
-  held_.clear();
-  server_.spare_ = std::exchange(held_, {});
+  send_held();
   finish_exchange();
 }
 

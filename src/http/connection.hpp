@@ -21,6 +21,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   const Request& request() const override { return request_; }
   const Peer& peer() const override { return peer_; }
   Instant arrival() const override { return arrival_; }
+  std::shared_ptr<Login>* login() override { return &login_; }
   void set_label(void* context, int outcome) override;
   void reply(int status, HeadParts head, std::string_view body, net::Owner owner) override;
   void observe(Observer& observer) override;
@@ -29,7 +30,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   void resume_request_body() override;
   void send_interim(std::string_view head) override;
   void begin(int status, HeadParts head, std::optional<std::uint64_t> length) override;
-  void write(std::string_view part) override;
+  void write(std::string_view part, net::Owner owner) override;
   void flush() override;
   bool is_congested() const override;
   void end_body(std::string_view trailers) override;
@@ -59,6 +60,8 @@ class Connection final : public Exchange, net::Stream::Handler {
   void refuse(int status, std::string_view message);
   void lose_exchange(int status, std::string_view message);
   void append_head(std::string& out, int status, HeadParts head, std::optional<std::uint64_t> length);
+  std::string& held();
+  void send_held(std::string_view body = {}, net::Owner owner = {});
   void finish_exchange();
   void watch_for_stall();
   void drop();
@@ -71,6 +74,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   Parser<Request> parser_;
   Request request_;
   std::unique_ptr<Tunnel> tunnel_;
+  std::shared_ptr<Login> login_;
   State state_ = State::awaiting_request;
   bool advancing_ = false;
   bool input_ended_ = false;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "http/date.hpp"
+#include "http/login.hpp"
 
 namespace bloomgate::http {
 namespace {
@@ -40,6 +41,11 @@ class BodyReader final : public Exchange::Observer {
 };
 
 }  // namespace
+
+bool has_login(Exchange& exchange) {
+  const std::shared_ptr<Login>* const kept = exchange.login();
+  return (kept != nullptr && *kept && !(*kept)->idle.empty()) || starts_login(exchange.request().fields);
+}
 
 void reply_error(Exchange& exchange, int status, std::string_view message, std::string_view fields) {
   std::string status_line;

@@ -13,6 +13,8 @@
 
 namespace bloomgate::http {
 
+struct Login;
+
 // The other end of a client's connection.
 struct Peer {
   net::Address address;
@@ -48,6 +50,9 @@ class Exchange {
   virtual const Peer& peer() const = 0;
   virtual Instant arrival() const = 0;
 
+  // Where the client's connection keeps its login (see login.hpp). Null if it cannot keep one.
+  virtual std::shared_ptr<Login>* login() { return nullptr; }
+
   // Tells the server's on_answered() how this request was handled.
   virtual void set_label(void* context, int outcome) = 0;
 
@@ -64,7 +69,7 @@ class Exchange {
   // A streamed answer: any number of 1xx heads, then begin(), write()s and end().
   virtual void send_interim(std::string_view head) = 0;
   virtual void begin(int status, HeadParts head, std::optional<std::uint64_t> length) = 0;
-  virtual void write(std::string_view part) = 0;
+  virtual void write(std::string_view part, net::Owner owner = {}) = 0;
   // What begin() and write() were given may be held back until this or end(), to be sent in one piece.
   virtual void flush() = 0;
   virtual bool is_congested() const = 0;
@@ -81,6 +86,10 @@ class Exchange {
  protected:
   ~Exchange() = default;
 };
+
+// Whether the request starts a login that binds its connection, or follows one. Only a Relay reaches the origin as that
+// user, so such a request should be neither filled nor answered from the cache.
+bool has_login(Exchange& exchange);
 
 // Answers with a small JSON object that holds `message`, which must need no escaping. `fields` end in CRLF.
 void reply_error(Exchange& exchange, int status, std::string_view message, std::string_view fields = {});

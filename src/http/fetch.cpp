@@ -15,12 +15,13 @@ void Fetch::on_head(const Response& response) {
   result_.response = response;
   const std::uint64_t length = status_has_body(response.status) ? response.content_length.value_or(0) : 0;
   if (length > limit_ || (wants_body_ && !wants_body_(response))) return stop_early();
+  if (!result_.charge.try_raise_to(length)) return stop_early();
   result_.body.reserve(length);
 }
 
 void Fetch::on_body(std::string_view part) {
   result_.body += part;
-  if (result_.body.size() > limit_) stop_early();
+  if (result_.body.size() > limit_ || !result_.charge.try_raise_to(result_.body.size())) stop_early();
 }
 
 void Fetch::on_waiting() {

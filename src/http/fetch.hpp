@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/body_memory.hpp"
 #include "http/origin_call.hpp"
 
 namespace bloomgate::http {
@@ -12,6 +13,7 @@ struct Fetched {
   std::string body;
   // Set if the fetch stopped early: the paused call, with the rest of the body to come.
   std::unique_ptr<OriginCall> rest;
+  body_memory::Charge charge;  // for `body`
 
   bool is_whole() const { return !failure && !rest; }
 };
@@ -19,8 +21,8 @@ struct Fetched {
 // Reads an origin's answer into memory. Destroying it, which `done` may do, abandons the request.
 class Fetch final : OriginCall::Handler {
  public:
-  // It stops early when the body passes `limit`, when `wants_body` says no, or when a body of unknown length takes so
-  // long that it is evidently a stream.
+  // It stops early when the body passes `limit` or the memory allowed for bodies, when `wants_body` says no, or when a
+  // body of unknown length takes so long that it is evidently a stream.
   Fetch(OriginPool& pool, std::size_t limit, std::function<void(Fetched)> done,
         std::function<bool(const Response&)> wants_body = {});
 

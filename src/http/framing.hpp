@@ -21,10 +21,15 @@ inline void append_content_length(std::string& out, std::uint64_t length) {
   out += "\r\n";
 }
 
+inline void append_chunk_size(std::string& out, std::size_t size) {
+  append_number(out, size, 16);
+  out += "\r\n";
+}
+
 inline void append_chunk(std::string& out, std::string_view part) {
   if (part.empty()) return;  // it would read as the last one
-  append_number(out, part.size(), 16);
-  out.append("\r\n").append(part).append("\r\n");
+  append_chunk_size(out, part.size());
+  out.append(part).append("\r\n");
 }
 
 inline void append_last_chunk(std::string& out, std::string_view trailers) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "http/framing.hpp"
+#include "net/descriptors.hpp"
 
 namespace bloomgate::http {
 namespace {
@@ -24,6 +25,7 @@ OriginCall::~OriginCall() {
 
 void OriginCall::start(std::string head, Traits traits) {
   output_ = std::move(head);
+  starts_login_ = starts_login(output_);
   traits_ = traits;
   can_resend_ = traits.is_idempotent;
   body_left_ = traits.content_length;
@@ -60,6 +62,7 @@ void OriginCall::hold_slot(bool hold) {
 
 void OriginCall::find_link() {
   if (dials_ >= pool_.hosts_.size()) return fail(OriginFailure::unreachable);
+  if (auto own = login_ ? pool_.take_private(*login_) : nullptr) return use(std::move(own));
   const Instant now = steady_now();
   const auto& host = pool_.next_host(now);
   auto link = OriginPool::take_idle(*host, now, can_resend_ && !traits_.chunked && traits_.content_length == 0);
@@ -67,6 +70,7 @@ void OriginCall::find_link() {
 }
 
 void OriginCall::dial(const std::shared_ptr<OriginHost>& host) {
+  if (!net::has_free_descriptor(net::DescriptorUse::origin)) return fail(OriginFailure::overloaded);
   ++dials_;
   dialing_ = host;
   if (!dial_token_) dial_token_ = std::make_shared<OriginCall*>(this);
@@ -85,6 +89,7 @@ void OriginCall::dial(const std::shared_ptr<OriginHost>& host) {
 void OriginCall::use(std::unique_ptr<OriginLink> link) {
   link_ = std::move(link);
   link_->call = this;
+  link_->is_private |= starts_login_;
   can_resend_ = can_resend_ && link_->reused;
   // Slow uploads must not use up the slots: the origin is not working on them yet.
   hold_slot(request_ended_);
@@ -176,6 +181,10 @@ void OriginCall::on_drained() {
 
 void OriginCall::on_input() {
   can_resend_ = false;
+  if (request_ended_ && output_sent_ == output_.size()) {  // a stream may last long
+    std::string().swap(output_);
+    output_sent_ = 0;
+  }
   deliver();
 }
 
@@ -229,6 +238,7 @@ bool OriginCall::deliver_head() {
     handler_->on_interim(response);
   } else {
     head_delivered_ = true;
+    link_->is_private |= confirms_login(response);
     is_event_stream_ = !response.content_length &&
                        istarts_with(response.fields.find("Content-Type").value_or(""), "text/event-stream");
     hold_slot(false);
@@ -267,7 +277,7 @@ void OriginCall::finish() {
   const std::string trailers(link->parser.trailers());
   const bool is_clean = link->response.keep_alive && request_ended_ && half_close_ != HalfClose::passed_on &&
                         !input_ended_cleanly_ && link->stream->input().empty() && link->stream->unsent() == 0;
-  if (is_clean) pool_.give_back(std::move(link), steady_now());
+  if (is_clean) pool_.give_back(std::move(link), login_.get(), steady_now());
   handler_->on_end(trailers);
 }
 

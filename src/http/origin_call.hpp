@@ -48,6 +48,9 @@ class OriginCall {
   OriginCall(const OriginCall&) = delete;
   OriginCall& operator=(const OriginCall&) = delete;
 
+  // Uses the login's connection if it has one, and leaves it there afterwards if it carries a login.
+  void set_login(std::shared_ptr<Login> login) { login_ = std::move(login); }
+
   // May call on_failure() before it returns.
   void start(std::string head, Traits traits);
 
@@ -102,6 +105,7 @@ class OriginCall {
   std::shared_ptr<OriginHost> dialing_;
   std::shared_ptr<OriginCall*> dial_token_;  // lets a dial outlive this call
   bool* destroyed_ = nullptr;                // set while events are being delivered
+  std::shared_ptr<Login> login_;
   std::string connect_failure_;
 
   std::string output_;  // all of the request while it can be sent again, otherwise what is unsent
@@ -109,6 +113,7 @@ class OriginCall {
   std::uint64_t body_left_ = 0;  // of a sized body
   std::size_t dials_ = 0;
   bool can_resend_ = false;
+  bool starts_login_ = false;
   bool holds_slot_ = false;
   bool request_ended_ = false;
   bool ended_early_ = false;

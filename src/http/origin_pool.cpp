@@ -45,7 +45,7 @@ void OriginLink::on_timeout() {
 
 void OriginLink::leave_pool() {
   const std::shared_ptr<OriginHost> keep = host;
-  keep->idle.erase(std::ranges::find(keep->idle, this, &std::unique_ptr<OriginLink>::get));
+  idle_in->erase(std::ranges::find(*idle_in, this, &std::unique_ptr<OriginLink>::get));
 }
 
 OriginPool::OriginPool(net::Loop& loop, const OriginOptions& options, const net::Tls& tls)
@@ -117,15 +117,31 @@ std::unique_ptr<OriginLink> OriginPool::take_idle(OriginHost& host, Instant now,
   return link;
 }
 
-void OriginPool::give_back(std::unique_ptr<OriginLink> link, Instant now) {
+std::unique_ptr<OriginLink> OriginPool::take_private(Login& login) {
+  std::erase_if(login.idle, [](const auto& link) { return link->host->retired; });
+  const auto found = std::ranges::find_if(
+      login.idle, [this](const auto& link) { return std::ranges::find(hosts_, link->host) != hosts_.end(); });
+  if (found == login.idle.end()) return nullptr;
+  auto link = std::move(*found);
+  login.idle.erase(found);
+  return link;
+}
+
+// A private link lasts as long as its client's connection, or closes now if there is none.
+void OriginPool::give_back(std::unique_ptr<OriginLink> link, Login* login, Instant now) {
   OriginHost& host = *link->host;
-  if (host.retired || host.idle.size() >= options_.max_concurrent || now - link->opened > kMaxLinkAge) return;
+  const bool is_wanted = link->is_private
+                             ? login != nullptr
+                             : host.idle.size() < options_.max_concurrent && now - link->opened <= kMaxLinkAge;
+  if (host.retired || !is_wanted) return;
   link->call = nullptr;
   link->reused = true;
   link->idle_since = now;
-  link->timer.expire_at(now + kIdleTimeout);
+  link->idle_in = link->is_private ? &login->idle : &host.idle;
+  link->timer.expire_at(link->is_private ? Instant::max() : now + kIdleTimeout);
+  link->parser.shrink(link->response);
   link->stream->read();
-  host.idle.push_back(std::move(link));
+  link->idle_in->push_back(std::move(link));
 }
 
 }  // namespace bloomgate::http

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 
+#include "http/login.hpp"
 #include "http/origin_options.hpp"
 #include "http/parser.hpp"
 #include "net/dialer.hpp"
@@ -40,9 +41,11 @@ struct OriginLink final : net::Stream::Handler {
   Parser<Response> parser;
   Response response;
   OriginCall* call = nullptr;  // null while idle
+  std::vector<std::unique_ptr<OriginLink>>* idle_in = nullptr;
   Instant opened;
   Instant idle_since;
   bool reused = false;
+  bool is_private = false;  // it has carried a login, and must never serve another client
 };
 
 // One loop's connections to the origins, and the queue of calls that wait for their turn.
@@ -75,7 +78,8 @@ class OriginPool {
   const std::shared_ptr<OriginHost>& next_host(Instant now);
   void report(OriginHost& host, const std::string& failure);
   static std::unique_ptr<OriginLink> take_idle(OriginHost& host, Instant now, bool can_retry);
-  void give_back(std::unique_ptr<OriginLink> link, Instant now);
+  std::unique_ptr<OriginLink> take_private(Login& login);
+  void give_back(std::unique_ptr<OriginLink> link, Login* login, Instant now);
 
   net::Loop& loop_;
   OriginOptions options_;

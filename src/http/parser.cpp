@@ -261,6 +261,15 @@ std::string_view Parser<Message>::trailers() const {
   return impl_->trailers;
 }
 
+template <class Message>
+void Parser<Message>::shrink(Message& message) {
+  constexpr std::size_t kKeptBytes = 4096;
+  const std::size_t text = message.text ? message.text->capacity() : 0;
+  if (text + message.fields.capacity() * sizeof(Field) + impl_->trailers.capacity() <= kKeptBytes) return;
+  message = Message{};
+  std::string().swap(impl_->trailers);
+}
+
 template class Parser<Request>;
 template class Parser<Response>;
 

@@ -32,6 +32,9 @@ class Parser {
   // Whole fields, each ending in CRLF.
   std::string_view trailers() const;
 
+  // Between messages: frees what a large one left behind, in the parser and in `message`.
+  void shrink(Message& message);
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

@@ -12,6 +12,18 @@ std::string& client_head_of(const Response& response) {
   return head;
 }
 
+// Null for a client that has never logged in on this connection.
+std::shared_ptr<Login> login_of(Exchange& exchange) {
+  std::shared_ptr<Login>* const kept = exchange.login();
+  const Fields& fields = exchange.request().fields;
+  if (kept == nullptr) return nullptr;
+  if (*kept && (*kept)->forwarded_for == fields.joined("X-Forwarded-For")) return *kept;
+  if (!starts_login(fields)) return nullptr;
+  *kept = std::make_shared<Login>();
+  (*kept)->forwarded_for = fields.joined("X-Forwarded-For");
+  return *kept;
+}
+
 }  // namespace
 
 FailureAnswer describe(OriginFailure failure) {
@@ -32,6 +44,7 @@ void Relay::start(std::unique_ptr<Relay> relay, OriginPool& pool, std::string he
   Relay& self = *relay.release();
   const Request& request = self.exchange_.request();
   self.call_ = std::make_unique<OriginCall>(pool, static_cast<OriginCall::Handler&>(self));
+  self.call_->set_login(login_of(self.exchange_));
   self.exchange_.observe(self);
   self.call_->start(std::move(head), {request.is_head(), request.is_idempotent(), request.content_length.value_or(0),
                                       request.chunked, request.wants_upgrade});
@@ -42,7 +55,11 @@ void Relay::take_over(std::unique_ptr<Relay> relay, Fetched fetched) {
   if (fetched.failure) return self.on_failure(*fetched.failure);
   if (!fetched.rest) fetched.response.content_length = fetched.body.size();
   self.on_head(fetched.response);
-  self.on_body(fetched.body);
+  // It stays counted until the client has taken it.
+  const auto kept =
+      std::make_shared<std::pair<std::string, body_memory::Charge>>(std::move(fetched.body), std::move(fetched.charge));
+  self.inspect_body(kept->first);
+  self.exchange_.write(kept->first, {kept});
   if (!fetched.rest) return self.on_end({});
   self.call_ = std::move(fetched.rest);
   self.call_->set_handler(self);

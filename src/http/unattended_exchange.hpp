@@ -30,7 +30,7 @@ class UnattendedExchange : public Exchange {
   void resume_request_body() override {}
   void send_interim(std::string_view /*head*/) override {}
   void begin(int /*status*/, HeadParts /*head*/, std::optional<std::uint64_t> /*length*/) override { announce(); }
-  void write(std::string_view /*part*/) override {}
+  void write(std::string_view /*part*/, net::Owner /*owner*/) override {}
   void flush() override {}
   bool is_congested() const override { return true; }
   void end_body(std::string_view /*trailers*/) override {}

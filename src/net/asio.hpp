@@ -31,6 +31,7 @@ using SteadyTimer =
 struct Loop::Impl {
   Impl();
   void await_events();
+  void trim_later();
   void pause();
   void end_pause();
 
@@ -38,6 +39,7 @@ struct Loop::Impl {
   // Only post() crosses threads, so sockets need no locks.
   asio::io_context context{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};
   asio::posix::basic_stream_descriptor<Executor> events;
+  SteadyTimer trim_timer{context.get_executor()};
   std::list<asio::signal_set> signal_sets;
 
   std::atomic<bool> is_pausing{false};

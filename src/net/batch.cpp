@@ -10,6 +10,7 @@ namespace {
 
 constexpr unsigned kRingEntries = 256;
 constexpr std::size_t kFewestOnRing = 3;  // fewer would save one system call at most
+constexpr ssize_t kUnknown = -ECANCELED;
 
 }  // namespace
 
@@ -41,6 +42,14 @@ void Batch::run() {
   transfers_.clear();
 }
 
+// Nobody can tell how much an unfinished transfer moved, so its connection cannot go on.
+void Batch::abandon_ring(std::span<const Transfer> submitted) {
+  for (const Transfer& transfer : submitted) {
+    if (*transfer.result == kUnknown) shutdown(transfer.socket, SHUT_RDWR);
+  }
+  ring_.reset();
+}
+
 // Returns how many were done.
 std::size_t Batch::run_on_ring(std::span<const Transfer> transfers) {
   for (const auto& [socket, is_send, flags, data, size, result] : transfers) {
@@ -48,11 +57,17 @@ std::size_t Batch::run_on_ring(std::span<const Transfer> transfers) {
     is_send ? io_uring_prep_send(entry, socket, data, size, flags)
             : io_uring_prep_recv(entry, socket, data, size, flags);
     io_uring_sqe_set_data(entry, result);
+    *result = kUnknown;
   }
   const auto taken = static_cast<std::size_t>(std::max(0, io_uring_submit(ring_.get())));
   for (std::size_t done = 0; done < taken;) {
     io_uring_cqe* completion = nullptr;
-    if (io_uring_wait_cqe(ring_.get(), &completion) != 0) continue;  // a signal
+    const int error = io_uring_wait_cqe(ring_.get(), &completion);
+    if (error == -EINTR) continue;
+    if (error != 0) {
+      abandon_ring(transfers.first(taken));
+      return taken;
+    }
     *static_cast<ssize_t*>(io_uring_cqe_get_data(completion)) = completion->res;
     io_uring_cqe_seen(ring_.get(), completion);
     ++done;

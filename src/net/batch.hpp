@@ -49,6 +49,7 @@ class Batch {
   };
 
   std::size_t run_on_ring(std::span<const Transfer> transfers);
+  void abandon_ring(std::span<const Transfer> submitted);
 
   std::vector<Transfer> transfers_;
   std::unique_ptr<io_uring, CloseRing> ring_;

@@ -73,6 +73,7 @@ void Channel::on_ready() {
   const Transfer received = std::exchange(received_, {});
   if (received.size == 0 && received.end == Transfer::End::none) return watch();
   wants_input_ = false;
+  has_received_ = true;
   end_ += received.size;
   filled_input_ = end_ == capacity_;
   received.size > 0 ? handler_->on_input() : handler_->on_input_end(received.end == Transfer::End::clean);

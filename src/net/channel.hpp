@@ -40,6 +40,7 @@ class Channel : public Readiness::Watcher {
   void begin_output(Batch& batch) override;
   void end_output() override;
   void on_output() override;
+  bool trim() override;
 
   // Both take a number of bytes or a negated errno.
   Transfer after_receiving(ssize_t result, std::size_t space);
@@ -55,6 +56,7 @@ class Channel : public Readiness::Watcher {
 
   bool wants_input_ = false;
   bool filled_input_ = false;  // by the last read, so more is probably waiting
+  bool has_received_ = false;  // since the last trim()
   bool has_sent_ = false;      // in this turn
   bool output_ended_ = false;
   bool write_failed_ = false;

@@ -162,6 +162,12 @@ void Dialer::dial(Duration timeout, Callback done) {
   impl_->awaiting_addresses.push_back(attempt);
 }
 
+void Dialer::forget_addresses() {
+  if (impl_->resolve_after == Instant::max()) return;  // the host is an address
+  impl_->addresses.clear();
+  impl_->resolve_after = {};
+}
+
 const Endpoint& Dialer::endpoint() const {
   return impl_->endpoint;
 }

@@ -25,6 +25,8 @@ class Dialer {
 
   // Calls back once, from the loop, unless the dialer is destroyed first.
   void dial(Duration timeout, Callback done);
+  // Makes the next dial wait for the name to be resolved afresh.
+  void forget_addresses();
   const Endpoint& endpoint() const;
 
   struct Impl;

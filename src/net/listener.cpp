@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kAcceptedAtOnce = 64;
 constexpr Duration kRetryAfter = 50ms;
+constexpr Duration kShortageMemory = 1h;
 constexpr Duration kComplainEvery = 10s;
 
 Address to_address(const asio::ip::address& address) {
@@ -24,6 +25,8 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
   std::function<void(Accepted)> on_accept;
   Timer retry;
   Instant complain_after;
+  DescriptorUse use = DescriptorUse::client;
+  Instant short_until;  // of descriptors
 
   Impl(Loop& loop, std::function<void(Accepted)> callback)
       : acceptor(executor_of(loop)), on_accept(std::move(callback)), retry(loop, [this] { accept(); }) {}
@@ -37,10 +40,16 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
 
   void accept_waiting() {
     for (int i = 0; i < kAcceptedAtOnce; ++i) {
+      if (coarse_now() < short_until && !has_free_descriptor(use)) {
+        short_until = coarse_now() + kShortageMemory;
+        return back_off({EMFILE, boost::system::system_category()});
+      }
       Tcp::endpoint peer;
       auto size = static_cast<socklen_t>(peer.capacity());
       const int descriptor = accept4(acceptor.native_handle(), peer.data(), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
       if (descriptor >= 0) {
+        // It cannot be put back, so it is served. But the next is checked first, and so are all for a while.
+        if (is_reserved(descriptor, use)) short_until = coarse_now() + kShortageMemory;
         on_accept({descriptor, to_address(peer.address())});
       } else if (errno == EAGAIN) {
         break;
@@ -60,8 +69,9 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
   }
 };
 
-Listener::Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Accepted)> on_accept)
+Listener::Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Accepted)> on_accept, DescriptorUse use)
     : impl_(std::make_shared<Impl>(loop, std::move(on_accept))) {
+  impl_->use = use;
   try {
     const auto found = Tcp::resolver(executor_of(loop))
                            .resolve(endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "net/address.hpp"
+#include "net/descriptors.hpp"
 #include "net/loop.hpp"
 #include "net/stream.hpp"
 #include "net/tls.hpp"
@@ -16,11 +17,12 @@ struct Accepted {
   Address peer;
 };
 
-// Accepts until it is destroyed. Out of file descriptors, it waits and tries again.
+// Accepts until it is destroyed. Out of the file descriptors that its `use` may have, it waits and tries again.
 class Listener {
  public:
   // Binds now; throws SetupError if it cannot.
-  Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Accepted)> on_accept);
+  Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Accepted)> on_accept,
+           DescriptorUse use = DescriptorUse::client);
   ~Listener();
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;

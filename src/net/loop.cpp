@@ -21,9 +21,16 @@ void await_signal(asio::signal_set& signals, std::function<void(int)> handler) {
 }  // namespace
 
 Loop::Impl::Impl()
-    : readiness([this] { asio::post(context, [this] { readiness.run_scheduled(); }); }),
+    : readiness([this] { asio::post(context, [this] { readiness.run_scheduled(); }); }, [this] { trim_later(); }),
       events(context.get_executor(), fcntl(readiness.descriptor(), F_DUPFD_CLOEXEC, 0)) {
   await_events();
+}
+
+void Loop::Impl::trim_later() {
+  trim_timer.expires_after(1s);
+  trim_timer.async_wait([this](const ErrorCode& error) {
+    if (!error) readiness.trim();
+  });
 }
 
 // This wait is always pending, which also keeps run() from returning.
@@ -45,7 +52,7 @@ void Loop::Impl::await_events() {
 void Loop::Impl::pause() {
   std::unique_lock lock(pause_mutex);
   is_pausing = true;
-  pause_ended.wait_for(lock, Crowd::kPause, [this] { return !is_pausing; });
+  pause_ended.wait_for(lock, EventCoalescing::kPause, [this] { return !is_pausing; });
   is_pausing = false;
 }
 

@@ -10,8 +10,10 @@
 
 namespace bloomgate::net {
 
-Readiness::Readiness(std::function<void()> ask_for_turn)
-    : epoll_(epoll_create1(EPOLL_CLOEXEC)), ask_for_turn_(std::move(ask_for_turn)) {
+Readiness::Readiness(std::function<void()> ask_for_turn, std::function<void()> ask_for_trim)
+    : epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      ask_for_turn_(std::move(ask_for_turn)),
+      ask_for_trim_(std::move(ask_for_trim)) {
   if (epoll_ < 0) throw std::system_error(errno, std::generic_category(), "epoll_create1");
 }
 
@@ -25,7 +27,7 @@ void Readiness::collect_events() {
   std::array<epoll_event, 256> events;
   const int count = epoll_wait(epoll_, events.data(), events.size(), 0);
   has_turn_coming_ = true;
-  crowd_.begin_turn(steady_now());
+  coalescing_.begin_turn(steady_now());
   for (int i = 0; i < count; ++i) {
     Watcher& watcher = *static_cast<Watcher*>(events[i].data.ptr);
     const std::uint32_t happened = events[i].events;
@@ -33,7 +35,7 @@ void Readiness::collect_events() {
     watcher.is_readable_ |= (happened & EPOLLIN) != 0 || watcher.has_hung_up_;
     watcher.is_writable_ |= (happened & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
     watcher.schedule();
-    crowd_.note(watcher.badge_);
+    coalescing_.note(watcher.last_window_);
   }
 }
 
@@ -73,6 +75,21 @@ void Readiness::run_scheduled() {
 
   has_turn_coming_ = false;
   if (!scheduled_.empty() || !output_scheduled_.empty()) ask_for_turn();
+}
+
+void Readiness::trim() {
+  std::erase_if(to_trim_, [](const std::weak_ptr<Watcher>& weak) {
+    const auto watcher = weak.lock();
+    if (watcher && watcher->trim()) watcher->wants_trims_ = false;
+    return !watcher || !watcher->wants_trims_;
+  });
+  if (!to_trim_.empty()) ask_for_trim_();
+}
+
+void Readiness::Watcher::ask_for_trims() {
+  if (std::exchange(wants_trims_, true)) return;
+  if (readiness_.to_trim_.empty()) readiness_.ask_for_trim_();
+  readiness_.to_trim_.push_back(weak_from_this());
 }
 
 void Readiness::Watcher::watch() {

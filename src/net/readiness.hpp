@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "net/batch.hpp"
-#include "net/crowd.hpp"
+#include "net/event_coalescing.hpp"
 #include "net/output.hpp"
 
 namespace bloomgate::net {
@@ -37,6 +37,10 @@ class Readiness {
     virtual void end_output() = 0;
     virtual void on_output() = 0;
 
+    // Called about once a second after ask_for_trims(), until it returns true.
+    virtual bool trim() = 0;
+    void ask_for_trims();
+
     // Call it before waiting for an event. A connection that is served without ever waiting then never joins the set.
     // If the kernel refuses, the connection is shut down, and reads as ended.
     void watch();
@@ -56,13 +60,14 @@ class Readiness {
     bool is_watched_ = false;
     bool is_scheduled_ = false;
     bool is_output_scheduled_ = false;
+    bool wants_trims_ = false;
     Readiness& readiness_;
     int descriptor_;
-    Crowd::Badge badge_ = 0;
+    EventCoalescing::Window last_window_ = 0;
   };
 
-  // `ask_for_turn` must have run_scheduled() called soon.
-  explicit Readiness(std::function<void()> ask_for_turn);
+  // `ask_for_turn` must have run_scheduled() called soon, and `ask_for_trim` must have trim() called in a second.
+  Readiness(std::function<void()> ask_for_turn, std::function<void()> ask_for_trim);
   ~Readiness();
   Readiness(const Readiness&) = delete;
   Readiness& operator=(const Readiness&) = delete;
@@ -73,7 +78,8 @@ class Readiness {
   int descriptor() const { return epoll_; }
   void collect_events();
   void run_scheduled();
-  bool calls_for_pause() const { return crowd_.calls_for_pause() && !has_turn_coming_; }
+  void trim();
+  bool calls_for_pause() const { return coalescing_.calls_for_pause() && !has_turn_coming_; }
 
  private:
   using Watchers = std::vector<std::shared_ptr<Watcher>>;
@@ -84,13 +90,15 @@ class Readiness {
 
   int epoll_;
   std::function<void()> ask_for_turn_;
+  std::function<void()> ask_for_trim_;
   bool has_turn_coming_ = false;
   Batch batch_;
-  Crowd crowd_;
+  EventCoalescing coalescing_;
   Output::Spares spare_chunks_;
   Watchers scheduled_;
   Watchers output_scheduled_;
   Watchers running_;
+  std::vector<std::weak_ptr<Watcher>> to_trim_;
 };
 
 }  // namespace bloomgate::net

@@ -26,6 +26,16 @@ void Channel::resize_input(std::size_t size) {
   input_ = std::move(resized);
   capacity_ = size;
   end_ -= std::exchange(begin_, 0);
+  if (size > kSmallInput) ask_for_trims();
+}
+
+// While a read is pending, the handler holds no view of the input.
+bool Channel::trim() {
+  if (capacity_ <= kSmallInput) return true;
+  if (std::exchange(has_received_, false) || !wants_input_ || end_ - begin_ >= kSmallInput) return false;
+  resize_input(kSmallInput);
+  filled_input_ = false;
+  return true;
 }
 
 void Channel::make_room() {

@@ -50,7 +50,7 @@ class Stream {
   void read();
   std::string_view input() const;
   void consume(std::size_t size);
-  // Gives back a large, empty buffer.
+  // Gives back a large, empty buffer now. Otherwise that happens when a read has waited for a second or two.
   void shrink_input();
 
   // Small writes are sent together when the loop's turn ends, and count as unsent until then. `body` is not copied if

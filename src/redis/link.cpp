@@ -18,6 +18,15 @@ constexpr Duration kPingInterval = 1s;
 constexpr Duration kTimePerByte = 100ns;  // 10 MB a second
 constexpr int kTicksPerTimeout = 4;
 constexpr int kTimeoutsWhileAnswering = 10;  // for a server that is not silent, but far behind
+constexpr Duration kRedialInterval = 1s;
+
+// A managed failover demotes the server and moves its name, but leaves connections open. Before Redis 7, a script's
+// error has the cause in its middle.
+bool shows_demotion(const Reply& reply) {
+  const std::string& text = reply.text;
+  return reply.type == Reply::Type::error && (text.starts_with("READONLY") || text.starts_with("MASTERDOWN") ||
+                                              text.find("-READONLY ") != std::string::npos);
+}
 
 }  // namespace
 
@@ -134,6 +143,11 @@ void Link::on_reply(Reply& reply) {
   owed_bytes_ -= owed.size;
   moved_ += owed.size;
   backoff_ = {};
+  if (shows_demotion(reply) && steady_now() >= redial_after_) {
+    redial_after_ = steady_now() + kRedialInterval;
+    dialer_.forget_addresses();
+    drop("it has become a read-only replica");
+  }
   if (owed.done) owed.done(reply);
 }
 
@@ -183,7 +197,7 @@ void Link::fail_owed(const std::string& reason) {
   for (Owed& owed : owed_) context_.fail(std::move(owed.done), reason);
   owed_.clear();
   owed_bytes_ = 0;
-  output_.clear();
+  std::string().swap(output_);
 }
 
 void Link::set_problem(std::string problem) {

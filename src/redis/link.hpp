@@ -72,6 +72,7 @@ class Link final : net::Stream::Handler {
   std::optional<Reader> reader_;
   std::optional<std::string> problem_;
   Duration backoff_{};
+  Instant redial_after_;            // for a demoted server
   std::deque<Greeting> greetings_;  // those not yet answered
 
   std::string output_;

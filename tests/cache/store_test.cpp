@@ -75,6 +75,31 @@ std::string body_of(const EntryPtr& entry) {
   return entry ? std::string(entry->body) : "(none)";
 }
 
+TEST(BodyMemory, CountsABodyFromItsEvictionUntilItsLastReaderLeaves) {
+  Store store({.memory_bytes = 64 * kMiB}, std::nullopt);
+  Worker worker(store);
+  const Sample large{.body = std::string(kMiB, 'x')};
+  worker.put("a", large.entry());
+  EntryPtr being_read = worker.in_memory("a").response;
+  EXPECT_EQ(body_memory::used(), 0U);
+  worker.put("a", Sample{}.entry());
+  EXPECT_EQ(body_memory::used(), kMiB);
+  being_read.reset();
+  EXPECT_TRUE(comes_true([] { return body_memory::used() == 0; }));
+}
+
+TEST(BodyMemory, PastItsAllowanceRefusesLargeBodiesAndShrinksTheTier) {
+  Store store({.memory_bytes = 8 * kMiB}, std::nullopt);
+  Worker worker(store);
+  const Sample sample{.body = std::string(kMiB / 2, 'x')};
+  body_memory::set_allowance(kMiB);
+  const body_memory::Charge evicted(6 * kMiB);
+  EXPECT_FALSE(body_memory::Charge().try_raise_to(kMiB));
+  EXPECT_TRUE(body_memory::Charge().try_raise_to(body_memory::kUncountedBytes));
+  for (int i = 0; i < 20; ++i) worker.put(std::to_string(i), sample.entry());
+  EXPECT_THAT(store.usage().memory_bytes, AllOf(testing::Gt(kMiB), testing::Le(3 * kMiB)));
+}
+
 // What both tiers must do alike.
 class EitherTier : public testing::TestWithParam<bool> {
  protected:

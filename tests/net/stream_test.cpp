@@ -12,7 +12,7 @@
 #include <random>
 #include <thread>
 
-#include "net/crowd.hpp"
+#include "net/event_coalescing.hpp"
 #include "net/listener.hpp"
 
 namespace bloomgate::net {
@@ -183,17 +183,17 @@ INSTANTIATE_TEST_SUITE_P(WithAndWithoutIoUring, Streams, testing::Bool());
 
 // Whether the last of these turns calls for a pause. The connections take turns, `per_turn` of them at a time.
 bool pauses(std::size_t connections, std::size_t per_turn, Duration between_turns, Duration before_last = 0s) {
-  Crowd crowd;
-  std::vector<Crowd::Badge> badges(connections);
+  EventCoalescing coalescing;
+  std::vector<EventCoalescing::Window> last_windows(connections);
   Instant now = Instant{} + 1h;
   for (std::size_t turn = 0, next = 0; turn <= 1000; ++turn) {
-    crowd.begin_turn(now += between_turns + (turn == 1000 ? before_last : 0s));
-    for (std::size_t i = 0; i < per_turn; ++i) crowd.note(badges[next++ % connections]);
+    coalescing.begin_turn(now += between_turns + (turn == 1000 ? before_last : 0s));
+    for (std::size_t i = 0; i < per_turn; ++i) coalescing.note(last_windows[next++ % connections]);
   }
-  return crowd.calls_for_pause();
+  return coalescing.calls_for_pause();
 }
 
-TEST(Crowd, CallsForAPauseOnlyAfterASmallTurnAmongManyBusyConnections) {
+TEST(EventCoalescing, CallsForAPauseOnlyAfterASmallTurnAmongManyBusyConnections) {
   EXPECT_TRUE(pauses(256, 2, 20us));
   EXPECT_FALSE(pauses(16, 2, 20us));
   EXPECT_FALSE(pauses(10'000, 2, 200us));
