@@ -27,13 +27,7 @@ void set_expiry(Entry& entry, WallTime expires, const Policy& policy);
 // Calls `visit` with the name and value of each field of an entry's head.
 template <class Visit>
 void for_each_field(std::string_view head, Visit visit) {
-  take_until(head, '\n');
-  while (!head.empty()) {
-    std::string_view line = take_until(head, '\n');
-    line = take_until(line, '\r');
-    const std::string_view name = take_until(line, ':');
-    visit(name, trim(line));
-  }
+  http::for_each_field_line(http::without_status_line(head), visit);
 }
 
 inline bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {

@@ -87,8 +87,10 @@ void set_expiry(Entry& entry, WallTime expires, const Policy& policy) {
 }
 
 EntryPtr make_json_entry(std::string_view json, const Policy& policy, const Stamp& stamp, WallTime requested) {
-  const std::string head = fmt::format("HTTP/1.1 200 OK\r\n{}Content-Type: application/json\r\nETag: \"{:016x}\"\r\n",
-                                       http::date_field(requested), hash64(json));
+  std::string head;
+  http::append_status_line(head, 200);
+  head += fmt::format("{}Content-Type: application/json\r\nETag: \"{:016x}\"\r\n", http::date_field(requested),
+                      hash64(json));
   auto entry = assemble(200, {head, json});
   set_origin(*entry, stamp, requested);
   set_expiry(*entry, requested + jittered(policy.ttl), policy);

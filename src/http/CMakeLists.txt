@@ -1,1 +1,1 @@
-bloomgate_module(http PUBLIC bloomgate_net PRIVATE Boost::url)
+bloomgate_module(http PUBLIC bloomgate_net PRIVATE Boost::url PkgConfig::nghttp2)

@@ -9,17 +9,12 @@ namespace {
 
 // Copying a small body beside its head is cheaper than a gathering write.
 constexpr std::size_t kCopiedBodyBytes = 8 * 1024;
-// Closing with input unread resets the connection, which can destroy the answer on its way (RFC 9112 section 9.6).
-constexpr Duration kLinger = 2s;
-constexpr Duration kLongestLinger = 30s;  // while the client keeps sending
-// While draining, a request that is already on its way is answered rather than cut off.
-constexpr Duration kDrainingIdleTimeout = 1s;
+constexpr std::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n\r\n";
 
-std::pair<int, std::string_view> refusal_for(ParseError error) {
-  if (error == ParseError::too_large) return {431, "the request's head is too large"};
-  if (error == ParseError::unsupported_version) return {505, "only HTTP/1.0 and HTTP/1.1 are served"};
-  if (error == ParseError::unsupported_coding) return {501, "the only transfer coding served is chunked"};
-  return {400, "malformed or ambiguous request"};
+std::string joined(HeadParts head) {
+  std::string text;
+  for (const std::string_view part : head) text += part;
+  return text;
 }
 
 }  // namespace
@@ -111,7 +106,11 @@ bool Connection::await_request() {
   const std::string_view input = stream_->input();
   const bool has_begun = !input.empty() && input != "\r";
   const Parsed parsed = has_begun ? parser_.parse_head(input, request_, server_.limits_.max_head_bytes) : Parsed{};
-  if (parsed.error != ParseError::none) {
+  if (parsed.error != ParseError::none && arrival_ == Instant{} && input.starts_with(kHttp2Preface)) {
+    // A client that chose HTTP/2 by ALPN starts in the same way.
+    server_.serve_http2(std::move(stream_), peer_, over_limit_);
+    close();
+  } else if (parsed.error != ParseError::none) {
     const auto [status, message] = refusal_for(parsed.error);
     refuse(status, message);
   } else if (parsed.consumed == 0) {
@@ -272,8 +271,8 @@ void Connection::resume_request_body() {
   if (std::exchange(body_paused_, false)) advance_soon();
 }
 
-void Connection::send_interim(std::string_view head) {
-  if (stream_ && !request_.is_http_1_0) stream_->write(head);
+void Connection::send_interim(int /*status*/, HeadParts head) {
+  if (stream_ && !request_.is_http_1_0) stream_->write(joined(head) + "\r\n");
 }
 
 void Connection::begin(int status, HeadParts head, std::optional<std::uint64_t> length) {
@@ -337,10 +336,10 @@ void Connection::abort() {
   finish_exchange();
 }
 
-void Connection::tunnel(std::string_view head, std::unique_ptr<net::Stream> origin) {
+void Connection::tunnel(HeadParts head, std::unique_ptr<net::Stream> origin) {
   if (!stream_) return abort();
   status_ = 101;
-  stream_->write(head);
+  stream_->write(joined(head) + "Connection: Upgrade\r\n\r\n");
   tunnel_ = std::make_unique<Tunnel>(server_.loop_, std::move(stream_), std::move(origin),
                                      server_.limits_.stall_timeout, [this] { close(); });
   finish_exchange();

@@ -6,17 +6,17 @@
 
 namespace bloomgate::http {
 
-// A client's connection, and its one exchange at a time.
-class Connection final : public Exchange, net::Stream::Handler {
+// A client's HTTP/1 connection, and its one exchange at a time.
+class Connection final : public ClientConnection, public Exchange, net::Stream::Handler {
  public:
   Connection(Server& server, std::unique_ptr<net::Stream> stream, Peer peer);
-  ~Connection();
+  ~Connection() override;
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
   // With `over_limit`, the first request is refused.
   void start(bool over_limit);
-  void begin_draining();
+  void begin_draining() override;
 
   const Request& request() const override { return request_; }
   const Peer& peer() const override { return peer_; }
@@ -28,7 +28,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   void stop_observing() override { observer_ = nullptr; }
   void pause_request_body() override;
   void resume_request_body() override;
-  void send_interim(std::string_view head) override;
+  void send_interim(int status, HeadParts head) override;
   void begin(int status, HeadParts head, std::optional<std::uint64_t> length) override;
   void write(std::string_view part, net::Owner owner) override;
   void flush() override;
@@ -36,7 +36,7 @@ class Connection final : public Exchange, net::Stream::Handler {
   void end_body(std::string_view trailers) override;
   void end(std::string_view trailers) override;
   void abort() override;
-  void tunnel(std::string_view head, std::unique_ptr<net::Stream> origin) override;
+  void tunnel(HeadParts head, std::unique_ptr<net::Stream> origin) override;
 
  private:
   enum class State { awaiting_request, exchanging, closing, tunnelling, closed };

@@ -60,7 +60,11 @@ void read_body(Exchange& exchange, std::size_t limit, std::function<void(std::st
   const Request& request = exchange.request();
   if (!request.has_body()) return done({});
   if (request.content_length.value_or(0) > limit) return BodyReader::refuse(exchange, limit);
-  if (request.fields.lists("Expect", "100-continue")) exchange.send_interim("HTTP/1.1 100 Continue\r\n\r\n");
+  if (request.fields.lists("Expect", "100-continue")) {
+    std::string head;
+    append_status_line(head, 100);
+    exchange.send_interim(100, {head});
+  }
   exchange.observe(*new BodyReader(exchange, limit, std::move(done)));
 }
 

@@ -22,12 +22,12 @@ struct Peer {
   bool secure = false;
 };
 
-// Parts of a head, to be joined: the status line and whole fields, each ending in CRLF. The exchange adds
-// Content-Length or Transfer-Encoding, Connection and the blank line.
+// Parts of a head, to be joined: what append_status_line() and append_field() write. It says nothing of length or of
+// the connection: the exchange adds that, and puts the head in the form of the client's protocol.
 using HeadParts = std::initializer_list<std::string_view>;
 
-// One request and the means to answer it. It stays valid, even if the client leaves, until one of reply(), end(),
-// abort() or tunnel() is called. Exactly one must be, and nothing may be used after it.
+// One request, on HTTP/1 or HTTP/2, and the means to answer it. It stays valid, even if the client leaves, until one of
+// reply(), end(), abort() or tunnel() is called. Exactly one must be, and nothing may be used after it.
 class Exchange {
  public:
   // For a handler that streams. Events may end the exchange.
@@ -37,7 +37,8 @@ class Exchange {
     virtual void on_request_end(std::string_view trailers) = 0;
     // is_congested() turned false.
     virtual void on_client_drained() {}
-    // The client closed its sending side after a whole request. It may or may not still be reading.
+    // The client closed its sending side, or reset its stream, after a whole request. It may or may not still be
+    // reading.
     virtual void on_client_half_closed() {}
     // The client is gone, or its body was malformed or too slow. The exchange has ended.
     virtual void on_exchange_lost() = 0;
@@ -67,7 +68,7 @@ class Exchange {
   virtual void resume_request_body() = 0;
 
   // A streamed answer: any number of 1xx heads, then begin(), write()s and end().
-  virtual void send_interim(std::string_view head) = 0;
+  virtual void send_interim(int status, HeadParts head) = 0;
   virtual void begin(int status, HeadParts head, std::optional<std::uint64_t> length) = 0;
   virtual void write(std::string_view part, net::Owner owner = {}) = 0;
   // What begin() and write() were given may be held back until this or end(), to be sent in one piece.
@@ -77,11 +78,11 @@ class Exchange {
   virtual void end_body(std::string_view trailers) = 0;
   virtual void end(std::string_view trailers = {}) = 0;
 
-  // Drops the connection in a way that the client cannot mistake for a whole answer.
+  // Breaks off in a way that the client cannot mistake for a whole answer.
   virtual void abort() = 0;
 
-  // Sends a whole 101 head, then passes bytes both ways until both sides have closed.
-  virtual void tunnel(std::string_view head, std::unique_ptr<net::Stream> origin) = 0;
+  // For a request that wants an upgrade. Sends a 101 head, then passes bytes both ways until both sides have closed.
+  virtual void tunnel(HeadParts head, std::unique_ptr<net::Stream> origin) = 0;
 
  protected:
   ~Exchange() = default;

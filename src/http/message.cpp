@@ -37,10 +37,13 @@ HopByHop::HopByHop(const Fields& fields) {
 }
 
 bool HopByHop::contains(std::string_view name) const {
-  static constexpr auto kAlways = std::to_array<std::string_view>(
+  return is_always_hop_by_hop(name) || std::ranges::any_of(named_, [name](auto other) { return iequals(name, other); });
+}
+
+bool is_always_hop_by_hop(std::string_view name) {
+  static constexpr auto kNames = std::to_array<std::string_view>(
       {"Connection", "Keep-Alive", "Proxy-Connection", "TE", "Transfer-Encoding", "Upgrade"});
-  const auto is_it = [name](std::string_view other) { return iequals(name, other); };
-  return std::ranges::any_of(kAlways, is_it) || std::ranges::any_of(named_, is_it);
+  return std::ranges::any_of(kNames, [name](std::string_view other) { return iequals(name, other); });
 }
 
 }  // namespace bloomgate::http

@@ -39,6 +39,9 @@ struct Fields : std::vector<Field> {
   bool is_hop_by_hop(std::string_view name) const;
 };
 
+// Whether it is so in every message.
+bool is_always_hop_by_hop(std::string_view name);
+
 // The same question, for each field of one message in turn.
 class HopByHop {
  public:
@@ -55,8 +58,10 @@ struct Head {
   Fields fields;
   bool is_http_1_0 = false;
   bool keep_alive = true;
-  bool chunked = false;
+  bool chunked = false;  // a body follows whose length is not stated
   std::optional<std::uint64_t> content_length;
+
+  std::size_t storage_bytes() const { return (text ? text->capacity() : 0) + fields.capacity() * sizeof(Field); }
 };
 
 struct Request : Head {
@@ -82,16 +87,36 @@ struct Response : Head {
 std::optional<Request> parse_request(std::string_view head);
 std::optional<Response> parse_response(std::string_view head);
 
+// A request that no client sent. Each of `fields` ends in CRLF. Nothing if it is malformed.
+std::optional<Request> make_request(std::string_view method, std::string_view target, std::string_view fields);
+
 // Whether a response of this status may have a body (RFC 9110 section 6.4.1).
 constexpr bool status_has_body(int status) {
   return status >= 200 && status != 204 && status != 304;
 }
 
-// "HTTP/1.1 404 Not Found\r\n", with the standard reason unless one is given.
+// Starts a head for any protocol, with the standard reason unless one is given. HTTP/2 has no reasons.
 void append_status_line(std::string& head, int status, std::optional<std::string_view> reason = std::nullopt);
 
 inline void append_field(std::string& head, std::string_view name, std::string_view value) {
   head.append(name).append(": ").append(value).append("\r\n");
+}
+
+// No field's name can hold a slash.
+constexpr std::string_view without_status_line(std::string_view head) {
+  if (head.starts_with("HTTP/")) take_until(head, '\n');
+  return head;
+}
+
+// Calls `visit` with the name and value of each field that append_field() wrote.
+template <class Visit>
+void for_each_field_line(std::string_view lines, Visit visit) {
+  while (!lines.empty()) {
+    std::string_view line = take_until(lines, '\n');
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    const std::string_view name = take_until(line, ':');
+    visit(name, trim(line));
+  }
 }
 
 }  // namespace bloomgate::http

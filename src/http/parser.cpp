@@ -11,8 +11,6 @@ namespace beast = boost::beast;
 using BeastField = beast::http::field;
 
 constexpr std::size_t kMaxChunkFraming = 64 * 1024;  // a chunk's size line, or all the trailers
-// Far above real requests. They bound work that grows with the product of two such lists.
-constexpr std::size_t kMaxRequestFields = 256;
 constexpr std::size_t kMaxConnectionBytes = 512;
 
 // Where the blank line ends, or zero. One that ends in a bare LF counts too, so that it is refused at once.
@@ -28,13 +26,6 @@ std::size_t find_end_of_head(std::string_view input, std::size_t from) {
 bool has_bare_line_feed(std::string_view text) {
   return text.starts_with('\n') ||
          std::ranges::adjacent_find(text, [](char a, char b) { return b == '\n' && a != '\r'; }) != text.end();
-}
-
-bool is_valid_host(std::string_view host) {
-  return std::ranges::all_of(host, [](char c) {
-    return is_alphanumeric(c) || c == '.' || c == ':' ||
-           std::string_view("-_[]~%!$&'()*+;=").find(c) != std::string_view::npos;
-  });
 }
 
 // RFC 9112 section 3.2.
@@ -207,6 +198,21 @@ std::optional<Message> parse_whole_head(std::string_view head) {
 
 }  // namespace
 
+bool is_valid_host(std::string_view host) {
+  return std::ranges::all_of(host, [](char c) {
+    return is_alphanumeric(c) || c == '.' || c == ':' ||
+           std::string_view("-_[]~%!$&'()*+;=").find(c) != std::string_view::npos;
+  });
+}
+
+std::pair<int, std::string_view> refusal_for(ParseError error) {
+  if (error == ParseError::too_large) return {431, "the request's head is too large"};
+  if (error == ParseError::unsupported_version)
+    return {505, "HTTP/2 must start with its preface, and HTTP/3 is not served"};
+  if (error == ParseError::unsupported_coding) return {501, "the only transfer coding served is chunked"};
+  return {400, "malformed or ambiguous request"};
+}
+
 template <class Message>
 class Parser<Message>::Impl {
  public:
@@ -264,8 +270,7 @@ std::string_view Parser<Message>::trailers() const {
 template <class Message>
 void Parser<Message>::shrink(Message& message) {
   constexpr std::size_t kKeptBytes = 4096;
-  const std::size_t text = message.text ? message.text->capacity() : 0;
-  if (text + message.fields.capacity() * sizeof(Field) + impl_->trailers.capacity() <= kKeptBytes) return;
+  if (message.storage_bytes() + impl_->trailers.capacity() <= kKeptBytes) return;
   message = Message{};
   std::string().swap(impl_->trailers);
 }
@@ -275,6 +280,10 @@ template class Parser<Response>;
 
 std::optional<Request> parse_request(std::string_view head) {
   return parse_whole_head<Request>(head);
+}
+
+std::optional<Request> make_request(std::string_view method, std::string_view target, std::string_view fields) {
+  return parse_request(std::string(method).append(" ").append(target).append(" HTTP/1.1\r\n").append(fields) + "\r\n");
 }
 
 std::optional<Response> parse_response(std::string_view head) {

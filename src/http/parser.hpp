@@ -8,6 +8,13 @@ namespace bloomgate::http {
 
 enum class ParseError { none, malformed, too_large, unsupported_version, unsupported_coding };
 
+// Far above real requests. It bounds work that grows with the product of two lists of fields.
+constexpr std::size_t kMaxRequestFields = 256;
+
+// The status and message with which such a request is refused.
+std::pair<int, std::string_view> refusal_for(ParseError error);
+bool is_valid_host(std::string_view host);
+
 struct Parsed {
   std::size_t consumed = 0;  // zero, and no error: more input is needed
   ParseError error = ParseError::none;

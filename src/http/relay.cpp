@@ -95,7 +95,7 @@ void Relay::on_exchange_lost() {
 }
 
 void Relay::on_interim(const Response& response) {
-  exchange_.send_interim(client_head_of(response).append("\r\n"));
+  exchange_.send_interim(response.status, {client_head_of(response)});
 }
 
 void Relay::on_head(const Response& response) {
@@ -134,7 +134,7 @@ void Relay::on_upgrade(const Response& response, std::unique_ptr<net::Stream> st
   const std::unique_ptr<Relay> self(this);
   std::string& head = client_head_of(response);
   append_field(head, "Upgrade", response.fields.joined("Upgrade"));
-  exchange_.tunnel(head.append("Connection: Upgrade\r\n\r\n"), std::move(stream));
+  exchange_.tunnel({head}, std::move(stream));
 }
 
 }  // namespace bloomgate::http

@@ -3,16 +3,21 @@
 #include <utility>
 
 #include "http/connection.hpp"
+#include "http/http2/connection.hpp"
 
 namespace bloomgate::http {
 
 Server::Server(net::Loop& loop, Handler& handler, const ServerLimits& limits,
                std::atomic<std::size_t>& open_connections)
-    : loop_(loop), handler_(handler), limits_(limits), open_connections_(open_connections) {}
+    : loop_(loop),
+      handler_(handler),
+      limits_(limits),
+      open_connections_(open_connections),
+      http2_spares_(std::make_unique<Http2Spares>()) {}
 
 Server::~Server() {
   open_connections_ -= connections_.size();
-  for (Connection* connection : connections_) delete connection;
+  for (ClientConnection* connection : connections_) delete connection;
 }
 
 void Server::serve(const net::Accepted& accepted, const net::Tls& tls) {
@@ -23,22 +28,31 @@ void Server::serve(const net::Accepted& accepted, const net::Tls& tls) {
   if (open >= limits_.max_connections + kRefusedPolitely) return;
   ++open_connections_;
   Peer peer{accepted.peer, accepted.peer.to_string(), tls != nullptr};
-  Connection* connection = *connections_.insert(new Connection(*this, std::move(stream), std::move(peer))).first;
+  auto* const connection = new Connection(*this, std::move(stream), std::move(peer));
+  connections_.insert(connection);
   connection->start(open >= limits_.max_connections);
+}
+
+void Server::serve_http2(std::unique_ptr<net::Stream> stream, const Peer& peer, bool over_limit) {
+  auto* const connection = new Http2Connection(*this, std::move(stream), peer, over_limit);
+  connections_.insert(connection);
+  ++open_connections_;
+  connection->start();
 }
 
 void Server::drain(std::function<void()> done) {
   draining_ = true;
   if (connections_.empty()) return done();
   on_drained_ = std::move(done);
-  for (Connection* connection : std::vector(connections_.begin(), connections_.end())) connection->begin_draining();
+  for (ClientConnection* connection : std::vector(connections_.begin(), connections_.end()))
+    connection->begin_draining();
 }
 
-void Server::forget(Connection& connection) {
+void Server::forget(ClientConnection& connection) {
   connections_.erase(&connection);
   --open_connections_;
   // Its own calls are still on the stack.
-  loop_.post([doomed = std::shared_ptr<Connection>(&connection)] {});
+  loop_.post([doomed = std::shared_ptr<ClientConnection>(&connection)] {});
   if (connections_.empty() && on_drained_) std::exchange(on_drained_, nullptr)();
 }
 

@@ -26,7 +26,21 @@ struct Answered {
   int outcome;
 };
 
-class Connection;
+// What a server needs of a connection, whatever its protocol.
+class ClientConnection {
+ public:
+  virtual ~ClientConnection() = default;
+  virtual void begin_draining() = 0;
+
+ protected:
+  // Closing with input unread resets the connection, which can destroy the answer on its way (RFC 9112 section 9.6).
+  static constexpr Duration kLinger = 2s;
+  static constexpr Duration kLongestLinger = 30s;  // while the client keeps sending
+  // While draining, a request that is already on its way is answered rather than cut off.
+  static constexpr Duration kDrainingIdleTimeout = 1s;
+};
+
+struct Http2Spares;
 
 // The client connections of one loop.
 class Server {
@@ -54,15 +68,18 @@ class Server {
 
  private:
   friend class Connection;
-  void forget(Connection& connection);
+  friend class Http2Connection;
+  void serve_http2(std::unique_ptr<net::Stream> stream, const Peer& peer, bool over_limit);
+  void forget(ClientConnection& connection);
 
   net::Loop& loop_;
   Handler& handler_;
   ServerLimits limits_;
   std::atomic<std::size_t>& open_connections_;
-  std::unordered_set<Connection*> connections_;  // owned
-  std::string scratch_;                          // where replies are put together
-  std::string spare_;                            // lent to a connection while it streams an answer
+  std::unordered_set<ClientConnection*> connections_;  // owned
+  std::string scratch_;                                // where replies are put together
+  std::string spare_;                                  // lent to a connection while it streams an answer
+  std::unique_ptr<Http2Spares> http2_spares_;
   bool draining_ = false;
   std::function<void()> on_drained_;
 };

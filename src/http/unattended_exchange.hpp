@@ -28,14 +28,14 @@ class UnattendedExchange : public Exchange {
   void stop_observing() override { observer_ = nullptr; }
   void pause_request_body() override {}
   void resume_request_body() override {}
-  void send_interim(std::string_view /*head*/) override {}
+  void send_interim(int /*status*/, HeadParts /*head*/) override {}
   void begin(int /*status*/, HeadParts /*head*/, std::optional<std::uint64_t> /*length*/) override { announce(); }
   void write(std::string_view /*part*/, net::Owner /*owner*/) override {}
   void flush() override {}
   bool is_congested() const override { return true; }
   void end_body(std::string_view /*trailers*/) override {}
   void end(std::string_view /*trailers*/) override { abort(); }
-  void tunnel(std::string_view /*head*/, std::unique_ptr<net::Stream> /*origin*/) override { abort(); }
+  void tunnel(HeadParts /*head*/, std::unique_ptr<net::Stream> /*origin*/) override { abort(); }
   void abort() override {
     stop_observing();
     announce();

@@ -32,12 +32,23 @@ void require(int result, std::string_view field, const std::string& file) {
       fmt::format("{}: cannot use {}: {}", field, file, cause != nullptr ? cause : "it is not in PEM form"));
 }
 
+// A client that offers none of these goes on without ALPN, and so with HTTP/1.1.
+int choose_protocol(SSL* /*session*/, const unsigned char** chosen, unsigned char* size, const unsigned char* offered,
+                    unsigned offered_size, void* /*unused*/) {
+  static constexpr std::string_view kServed = "\2h2\10http/1.1";
+  const int result = SSL_select_next_proto(const_cast<unsigned char**>(chosen), size,
+                                           reinterpret_cast<const unsigned char*>(kServed.data()), kServed.size(),
+                                           offered, offered_size);
+  return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
 }  // namespace
 
 Tls make_server_tls(const TlsIdentity& identity) {
   Tls tls = make_context(TLS_server_method());
   // Without a callback, OpenSSL would ask the terminal for an encrypted key's passphrase.
   SSL_CTX_set_default_passwd_cb(tls.get(), [](char*, int, int, void*) { return 0; });
+  SSL_CTX_set_alpn_select_cb(tls.get(), choose_protocol, nullptr);
   const auto& [certificate, key] = identity;
   require(SSL_CTX_use_certificate_chain_file(tls.get(), certificate.c_str()), "tls.certificate", certificate);
   require(SSL_CTX_use_PrivateKey_file(tls.get(), key.c_str(), SSL_FILETYPE_PEM), "tls.key", key);

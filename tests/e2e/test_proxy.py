@@ -6,21 +6,45 @@ import socket
 import pytest
 
 from testbed import Origin, Reply, free_port, wait_until
+from testbed.http2 import Http2Client
 from testbed.server import reset_on_close
 
 SANITIZED = bool(os.environ.get("BLOOMGATE_SANITIZE"))  # a sanitizer keeps freed memory
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
+@pytest.fixture(params=["1.1", "2"])
+def version(request):
+    return request.param
+
+
 @pytest.fixture
-def proxy(start_gateway):
-    return start_gateway(threads=1)
+def start_proxy(start_gateway, version):
+    """start_gateway, with clients of each protocol in turn."""
+
+    def start(**settings):
+        started = start_gateway(**settings)
+        if version == "2":
+            started.connect = lambda: Http2Client(started.port, address=started.address)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def proxy(start_proxy):
+    return start_proxy(threads=1)
+
+
+only_http_1 = pytest.mark.parametrize("version", ["1.1"])
+only_http_2 = pytest.mark.parametrize("version", ["2"])
 
 
 def echo(request):
     return Reply(200, request.body)
 
 
+@only_http_1
 def test_end_to_end_headers_pass_in_order_and_hop_by_hop_ones_do_not(proxy, origin):
     hops = [("Connection", "X-Hop"), ("X-Hop", "1"), ("Keep-Alive", "timeout=5")]
     origin.handle("/a", Reply(201, "made", [("Set-Cookie", "a=1"), *hops, ("set-cookie", "b=2")]))
@@ -41,6 +65,16 @@ def test_end_to_end_headers_pass_in_order_and_hop_by_hop_ones_do_not(proxy, orig
     ]
 
 
+@only_http_2
+def test_an_answers_headers_pass_in_order_and_in_lower_case(proxy, origin):
+    hops = [("Connection", "X-Hop"), ("X-Hop", "1"), ("Keep-Alive", "timeout=5")]
+    origin.handle("/a", Reply(201, "made", [("Set-Cookie", "a=1"), *hops, ("X-Empty", ""), ("set-cookie", "b=2")]))
+    response = proxy.get("/a?x=%2F&&y")
+    assert (response.status, response.body, origin.requests[0].target) == (201, b"made", "/a?x=%2F&&y")
+    expected = [("set-cookie", "a=1"), ("x-empty", ""), ("set-cookie", "b=2"), ("content-length", "4")]
+    assert response.headers.fields == expected
+
+
 @pytest.mark.parametrize(
     ("trusted", "expected"),
     [
@@ -48,31 +82,36 @@ def test_end_to_end_headers_pass_in_order_and_hop_by_hop_ones_do_not(proxy, orig
         (["127.0.0.0/8"], ["192.0.2.1, 127.0.0.1", "https", "www", "for=x"]),
     ],
 )
-def test_forwarding_headers_are_believed_only_from_trusted_proxies(start_gateway, origin, trusted, expected):
+def test_forwarding_headers_are_believed_only_from_trusted_proxies(start_proxy, origin, trusted, expected):
     claims = {
         "X-Forwarded-For": "192.0.2.1",
         "X-Forwarded-Proto": "https",
         "X-Forwarded-Host": "www",
         "Forwarded": "for=x",
     }
-    start_gateway(trusted_proxies=trusted).get("/a", claims)
+    start_proxy(trusted_proxies=trusted).get("/a", claims)
     assert [origin.requests[0].headers.get(name) for name in claims] == expected
 
 
-def test_chunked_bodies_and_trailers_pass_both_ways(proxy, origin):
+def test_chunked_bodies_and_trailers_pass_both_ways(proxy, origin, version):
     def answer(request):
         request.send(CHUNKED + b"%x\r\n%s\r\n0\r\nSum: out\r\n\r\n" % (len(request.body), request.body))
 
     origin.handle("/a", answer)
-    response = proxy.request(
-        "POST", "/a", {"Transfer-Encoding": "chunked"}, b"2\r\nab\r\n1\r\nc\r\n0\r\nSum: in\r\n\r\n"
-    )
+    with proxy.connect() as client:
+        client.send_request("POST", "/a", {"Transfer-Encoding": "chunked"})
+        if version == "2":
+            client.send(b"abc")
+            client.end({"sum": "in"})
+        else:
+            client.send(b"2\r\nab\r\n1\r\nc\r\n0\r\nSum: in\r\n\r\n")
+        response = client.read_response()
     assert (response.body, response.headers["Sum"], origin.requests[0].headers["Sum"]) == (b"abc", "out", "in")
 
 
 @pytest.mark.parametrize("path", ["/file", "/products/7"])
-def test_two_gigabytes_each_way_add_under_ten_megabytes(proxy, origin, path):
-    piece, count = bytes(1 << 20), 64 if SANITIZED else 2048
+def test_two_gigabytes_each_way_add_under_ten_megabytes(proxy, origin, path, version):
+    piece, count = bytes(1 << 20), 64 if SANITIZED or version == "2" else 2048  # Python's HTTP/2 is slow
     size = len(piece) * count
 
     def serve(request):
@@ -132,6 +171,7 @@ def test_each_event_arrives_before_the_next_is_sent_and_leaving_tells_the_origin
     assert wait_until(lambda: ended) == [b""]
 
 
+@only_http_1
 def test_a_websocket_is_tunnelled(proxy, origin):
     def shout(request):
         request.send(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\nhello\n")
@@ -151,7 +191,7 @@ def test_a_websocket_is_tunnelled(proxy, origin):
     assert origin.requests[0].headers["Upgrade"] == "websocket"
 
 
-def test_the_origin_decides_on_100_continue_and_early_hints_pass(proxy, origin):
+def test_the_origin_decides_on_100_continue_and_early_hints_pass(proxy, origin, version):
     def accept(request):
         request.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.send(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n")
@@ -166,9 +206,20 @@ def test_the_origin_decides_on_100_continue_and_early_hints_pass(proxy, origin):
         assert client.read_response().body == b"ok"
         client.send_request("POST", "/no", {"Expect": "100-continue", "Content-Length": "2"})
         assert client.read_response().status == 413
-        assert client.is_closed_by_peer()
+        assert client.get("/products/7").status == 200 if version == "2" else client.is_closed_by_peer()
 
 
+def test_answers_without_bodies_leave_the_connection_usable(proxy, origin):
+    origin.handle("/head", Reply(200, "twelve bytes"))
+    origin.handle("/204", Reply(204))
+    origin.handle("/304", Reply(304, headers={"Content-Length": "99"}))
+    origin.handle("/empty", Reply(200))
+    with proxy.connect() as client:
+        assert client.request("HEAD", "/head").headers["Content-Length"] == "12"
+        assert [client.get(path).status for path in ("/204", "/304", "/empty", "/head")] == [204, 304, 200, 200]
+
+
+@only_http_1
 def test_pipelined_answers_without_bodies_keep_their_order_on_one_origin_connection(proxy, origin):
     origin.handle("/head", Reply(200, "twelve bytes"))
     origin.handle("/204", Reply(204))
@@ -187,6 +238,7 @@ def test_pipelined_answers_without_bodies_keep_their_order_on_one_origin_connect
     assert origin.connections_accepted - accepted <= 1
 
 
+@only_http_1
 def test_http_1_0_gets_no_chunks_and_keeps_alive_only_on_request(proxy, origin):
     origin.handle("/sized", Reply(200, "ok"))
     origin.handle("/chunked", lambda request: request.send(CHUNKED + b"2\r\nok\r\n0\r\n\r\n"))
@@ -200,6 +252,7 @@ def test_http_1_0_gets_no_chunks_and_keeps_alive_only_on_request(proxy, origin):
 
 
 @pytest.mark.parametrize("targets", [["/large"], ["/large", "/small"]])
+@only_http_1
 def test_a_stray_line_after_the_last_request_cuts_off_no_answer(proxy, origin, targets):
     bodies = {"/large": os.urandom(250_000), "/small": b"ok"}  # the first is more than the client's kernel takes unread
     for target in targets:
@@ -213,14 +266,15 @@ def test_a_stray_line_after_the_last_request_cuts_off_no_answer(proxy, origin, t
 
 
 @pytest.mark.parametrize("start", [CHUNKED + b"5\r\nab", b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nab"])
-@pytest.mark.parametrize("version", ["1.0", "1.1"])
+@pytest.mark.parametrize("version", ["1.0", "1.1", "2"])
 def test_a_cut_off_body_never_looks_whole(proxy, origin, start, version):
     origin.handle("/a", lambda request: request.send(start))
     with proxy.connect() as client, pytest.raises(ConnectionError):
-        client.send(f"GET /a HTTP/{version}\r\nHost: a\r\n\r\n".encode())
+        client.send(b"GET /a HTTP/1.0\r\n\r\n") if version == "1.0" else client.send_request("GET", "/a")
         client.read_response()
 
 
+@only_http_1
 def test_bad_requests_are_refused_and_their_connections_closed(proxy, origin):
     post = "POST /a HTTP/1.1\r\nHost: a\r\n"
     cases = {
@@ -241,7 +295,7 @@ def test_bad_requests_are_refused_and_their_connections_closed(proxy, origin):
         "GET /a HTTP/1.1\r\nHost: a/b\r\n\r\n": 400,
         "GET /a HTTP/1.1\nHost: a\n\n": 400,
         "CONNECT localhost:1 HTTP/1.1\r\nHost: a\r\n\r\n": 400,
-        "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n": 505,
+        "GET /a HTTP/2.0\r\n\r\n": 505,
     }
     for text, status in cases.items():
         with proxy.connect() as client:
@@ -253,6 +307,7 @@ def test_bad_requests_are_refused_and_their_connections_closed(proxy, origin):
 @pytest.mark.parametrize(
     "body", [b"zz\r\n", b"1\r\nab\r\n0\r\n\r\n", b"10000000000000001\r\na\r\n0\r\n\r\n", b"1\na\n0\n\n"]
 )
+@only_http_1
 def test_a_malformed_chunk_gets_400(proxy, origin, body):
     origin.handle("/a", echo)
     assert proxy.request("POST", "/a", {"Transfer-Encoding": "chunked"}, body).status == 400
@@ -271,9 +326,9 @@ def test_only_idempotent_requests_are_retried_on_a_dead_connection(proxy, origin
     assert (proxy.request(method, "/a").status, origin.count("/a")) == (status, tries)
 
 
-def test_origins_take_turns_and_cover_for_each_other(start_gateway, origin, own):
+def test_origins_take_turns_and_cover_for_each_other(start_proxy, origin, own):
     second = own(Origin())
-    gateway = start_gateway(upstream=[origin.url, f"http://localhost:{second.port}"], threads=1, learn=False)
+    gateway = start_proxy(upstream=[origin.url, f"http://localhost:{second.port}"], threads=1, learn=False)
     for each in (origin, second):
         each.handle("/a", echo)
     assert all(gateway.get("/a").status == 200 for _ in range(4))
@@ -284,12 +339,12 @@ def test_origins_take_turns_and_cover_for_each_other(start_gateway, origin, own)
     assert gateway.get("/a").status == 502
 
 
-def test_ipv6_on_both_sides(start_gateway, own):
+def test_ipv6_on_both_sides(start_proxy, own):
     try:
         origin = own(Origin(address="::1"))
     except OSError:
         pytest.skip("this machine has no IPv6 loopback")
-    gateway = start_gateway(listen=f"[::1]:{free_port()}", upstream=origin.url, learn=False)
+    gateway = start_proxy(listen=f"[::1]:{free_port()}", upstream=origin.url, learn=False)
     gateway.get("/a")
     assert origin.requests[0].headers["X-Forwarded-For"] == "::1"
 
