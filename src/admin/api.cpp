@@ -23,9 +23,11 @@ class Api::Impl final : public http::Server::Handler {
        ConfigReloader reload_config)
       : replica{loop, gateway, registry, std::move(reload_config)},
         server(loop, *this, kLimits, open_connections),
-        listener(std::in_place, loop, listen, [this](const net::Accepted& client) { server.serve(client, nullptr); }),
-        refresh_timer_(loop, [this] { refresh_witnesses(); }) {
-    refresh_witnesses();
+        listener(
+            std::in_place, loop, listen, [this](const net::Accepted& client) { server.serve(client, nullptr); },
+            net::DescriptorUse::essential),
+        refresh_timer_(loop, [this] { refresh_readers(); }) {
+    refresh_readers();
   }
 
   void on_request(http::Exchange& exchange) override {
@@ -58,7 +60,7 @@ class Api::Impl final : public http::Server::Handler {
   }
 
   // An idle reader would keep a replaced filter's memory.
-  void refresh_witnesses() {
+  void refresh_readers() {
     for (const auto& set : replica.key_sets) set->reader.refresh();
     refresh_timer_.expire_after(1s);
   }

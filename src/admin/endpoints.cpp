@@ -41,6 +41,11 @@ std::shared_ptr<KeySet> key_set_named(const Replica& replica, const std::string&
   throw Refusal(404, fmt::format("no route or key set is named \"{}\"; {}", name, known_names(replica)));
 }
 
+void require_key(const KeySet& set) {
+  if (!set.settings.watch.keys.has_key())
+    throw Refusal(400, fmt::format("{} is a list, and has no keys", set.settings.name));
+}
+
 // Null stands for all.
 std::shared_ptr<KeySet> chosen_route(const Call& call) {
   const auto name = call.parameters.find("route");
@@ -57,6 +62,7 @@ Report report_on(const Replica& replica) {
   for (const gateway::RouteStatus& route : report.gateway.routes) {
     report.route_keys.push_back(
         {route.settings.name, route.settings.watch.keys, replica.registry.status(*route.watch)});
+    if (!route.fault.empty()) report.route_keys.back().status.setup_fault = route.fault;
   }
   for (const auto& set : replica.key_sets) {
     if (std::ranges::count(report.route_keys, set->settings.name, &KeySetReport::name) > 0) continue;
@@ -118,7 +124,7 @@ void explain(const Call& call) {
     reply_on_loop(loop, exchange, 200,
                   {{"route", found.route}, {"key", found.key}, {"stage", found.stage}, {"reason", found.reason}});
   };
-  call.replica.gateway.explain(request_to_explain(call), done);
+  call.replica.gateway.explain(request_to_explain(call), call.exchange.peer().address, done);
 }
 
 void rebuild(const Call& call) {
@@ -143,6 +149,7 @@ std::optional<std::string> key_to_purge(const Call& call, KeySet* route) {
   const std::vector<std::string> given = call.parameters.all("key");
   if (given.empty()) return std::nullopt;
   if (route == nullptr) throw Refusal(400, "a key needs a route");
+  require_key(*route);
   const auto types = route->reader.key_types();
   if (types.empty()) throw Refusal(503, "the key's type is unknown until PostgreSQL has answered");
   const std::vector<std::string_view> parts(given.begin(), given.end());
@@ -196,6 +203,7 @@ void check_keys(const Call& call) {
     answering_refusals(exchange, [&] {
       KeyBatch batch = KeyBatch::parse(body);
       auto set = key_set_for(replica, batch);
+      require_key(*set);
       replica.key_checker.check(exchange, std::move(set), std::move(batch), confirm);
     });
   };

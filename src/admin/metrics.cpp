@@ -86,6 +86,8 @@ void add_route(Exposition& out, const gateway::RouteStatus& status, bool is_prot
   const std::string route = label("route", status.settings.name);
   add_traffic(out, route, status.traffic);
   out.gauge("route_protecting", "1 while the filter answers for absent keys.", is_protecting, route);
+  out.gauge("route_storing", "0 while only answers with the origin's own lifetime are stored.",
+            status.not_storing.empty(), route);
   out.gauge("route_exceptions", "Keys that the origin serves and the table lacks.", status.exceptions, route);
   for (const std::string_view mode : kModeNames) {
     out.gauge("route_mode", "1 for the current mode.", mode == name_of(status.mode), with_label(route, "mode", mode));

@@ -68,6 +68,10 @@ Json route_json(const gateway::RouteStatus& route, const KeySetReport& keys, con
                              {"expected", seen.expected},
                              {"origin_status", seen.origin_status}});
   }
+  Json outdated_hits = Json::array();
+  for (const gateway::OutdatedHit& hit : route.outdated_hits) {
+    outdated_hits.push_back({{"time", time_text(hit.time)}, {"path", hit.path}, {"field", hit.field}});
+  }
   Json json = protection_json(keys, why_not_protecting(route, keys, feed));
   json.update({{"host", route.settings.host},
                {"path", route.settings.path},
@@ -78,6 +82,8 @@ Json route_json(const gateway::RouteStatus& route, const KeySetReport& keys, con
   json.update({{"bypasses", route.bypasses},
                {"bypassing_headers", route.bypassing_headers},
                {"disagreements", disagreements},
+               {"why_not_storing", route.not_storing},
+               {"outdated_hits", outdated_hits},
                {"exceptions", route.exceptions}});
   return json;
 }
@@ -107,6 +113,7 @@ std::string why_not_protecting(const KeySetReport& keys, const keyset::FeedStatu
 
 std::string why_not_protecting(const gateway::RouteStatus& route, const KeySetReport& keys,
                                const keyset::FeedStatus& feed) {
+  if (!route.fault.empty()) return route.fault;
   if (route.mode == gateway::Mode::off) return "its mode is off, so every request is forwarded";
   if (route.mode == gateway::Mode::observe) return "its mode is observe, so every request is forwarded";
   const std::string reason = why_not_protecting(keys, feed);

@@ -1,5 +1,6 @@
 #include "cache/memory_tier.hpp"
 
+#include <array>
 #include <bit>
 #include <list>
 #include <mutex>
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::size_t kMaxShards = 64;
 constexpr std::size_t kSmallQueueShare = 10;  // one part in this many
+constexpr std::size_t kListShare = 4;         // likewise
 constexpr std::size_t kBytesPerGhost = 1024;
 
 // What malloc takes for a block of this size.
@@ -58,7 +60,7 @@ class alignas(64) MemoryTier::Shard {
     return latest != nullptr ? *latest : nullptr;
   }
 
-  void put(std::uint64_t resource_hash, std::uint64_t place_hash, Place place, const EntryPtr& entry,
+  void put(std::uint64_t resource_hash, std::uint64_t place_hash, Place place, const EntryPtr& entry, bool is_list,
            std::size_t withheld) {
     Queue incoming;
     Node& node = incoming.emplace_back(Node{std::make_shared<Item>(), resource_hash, place_hash});
@@ -72,14 +74,17 @@ class alignas(64) MemoryTier::Shard {
     if (!displace_contradicted(node, removed) || node.bytes > budget_ / 2) return;
     const std::size_t room = budget_ - std::min(budget_, withheld);
     if (index_.count(resource_hash) >= kMaxVariants) remove(least_used_variant(resource_hash), removed);
-    node.in_main = node.in_main || ghost_of(place_hash) == fingerprint(place_hash);
-    while (small_bytes_ + main_bytes_ + index_bytes() + node.bytes > room && !index_.empty()) evict_one(removed);
+    if (ghost_of(place_hash) == fingerprint(place_hash)) node.queue = kMain;
+    if (is_list) node.queue = kLists;
+    while (is_list && bytes_[kLists] + node.bytes > budget_ / kListShare && !queues_[kLists].empty())
+      evict_one(removed, true);
+    while (queued_bytes() + index_bytes() + node.bytes > room && !index_.empty()) evict_one(removed, false);
     if (node.bytes > room) return;
 
     node.credit = entry->charge.credit();
     index_.emplace(resource_hash, incoming.begin());
-    (node.in_main ? main_bytes_ : small_bytes_) += node.bytes;
-    Queue& queue = node.in_main ? main_ : small_;
+    bytes_[node.queue] += node.bytes;
+    Queue& queue = queues_[node.queue];
     queue.splice(queue.end(), incoming);
   }
 
@@ -91,7 +96,7 @@ class alignas(64) MemoryTier::Shard {
 
   std::size_t bytes() const {
     const std::lock_guard lock(mutex_);
-    return index_.empty() ? 0 : small_bytes_ + main_bytes_ + index_bytes() + ghost_bytes();
+    return index_.empty() ? 0 : queued_bytes() + index_bytes() + ghost_bytes();
   }
 
   std::size_t entries() const {
@@ -102,12 +107,14 @@ class alignas(64) MemoryTier::Shard {
   std::uint64_t removed_bytes() const { return removed_bytes_.load(std::memory_order_relaxed); }
 
  private:
+  enum QueueName : std::uint8_t { kSmall, kMain, kLists };
+
   struct Node {
     std::shared_ptr<Item> item;
     std::uint64_t resource_hash;
     std::uint64_t place_hash;
     std::size_t bytes = 0;
-    bool in_main = false;
+    QueueName queue = kSmall;
     body_memory::Charge credit;  // the body counts against the tier's budget instead
   };
   using Queue = std::list<Node>;                                          // the oldest first
@@ -121,6 +128,7 @@ class alignas(64) MemoryTier::Shard {
            item.entry->file_size() + item.entry->stamp.read_set.size();
   }
 
+  std::size_t queued_bytes() const { return bytes_[kSmall] + bytes_[kMain] + bytes_[kLists]; }
   std::size_t index_bytes() const { return index_.bucket_count() * sizeof(void*); }
   std::size_t ghost_bytes() const { return ghosts_.size() * sizeof(ghosts_[0]); }
   std::uint32_t& ghost_of(std::uint64_t place_hash) { return ghosts_[place_hash % ghosts_.size()]; }
@@ -136,7 +144,7 @@ class alignas(64) MemoryTier::Shard {
         continue;
       }
       if (is_later(old.item->entry->stamp, item.entry->stamp)) return false;
-      node.in_main = node.in_main || old.in_main || old.item->uses > 0;
+      if (old.queue == kMain || old.item->uses > 0) node.queue = kMain;
       remove(at++, removed);
     }
     return true;
@@ -159,45 +167,50 @@ class alignas(64) MemoryTier::Shard {
     item.uses.store(std::max(item.uses.load(std::memory_order_relaxed) - 1, 0), std::memory_order_relaxed);
   }
 
-  void evict_one(Queue& removed) {
+  // Lists that nobody uses again give way to rows.
+  QueueName queue_to_evict_from() const {
+    const Queue& lists = queues_[kLists];
+    if (!lists.empty() && (lists.front().item->uses == 0 || lists.size() == index_.size())) return kLists;
+    return queues_[kMain].empty() || bytes_[kSmall] > budget_ / kSmallQueueShare ? kSmall : kMain;
+  }
+
+  void evict_one(Queue& removed, bool among_lists) {
     // Readers raise the counts without the lock, so the number of second chances needs a bound of its own.
     for (std::size_t chances = index_.size() * (Item::kMaxUses + 1);; --chances) {
-      const bool from_small = main_.empty() || small_bytes_ > budget_ / kSmallQueueShare;
-      Queue& queue = from_small ? small_ : main_;
+      const QueueName from = among_lists ? kLists : queue_to_evict_from();
+      Queue& queue = queues_[from];
       Node& node = queue.front();
       if (node.item->uses == 0 || chances == 0) {
-        if (from_small) ghost_of(node.place_hash) = fingerprint(node.place_hash);
+        if (from == kSmall) ghost_of(node.place_hash) = fingerprint(node.place_hash);
         auto at = index_.equal_range(node.resource_hash).first;
-        while (at->second != queue.begin()) ++at;
+        while (&*at->second != &node) ++at;
         return remove(at, removed);
       }
-      if (from_small) {
-        node.in_main = true;
-        small_bytes_ -= node.bytes;
-        main_bytes_ += node.bytes;
+      if (from == kSmall) {
+        node.queue = kMain;
+        bytes_[kSmall] -= node.bytes;
+        bytes_[kMain] += node.bytes;
       }
       forget_one_use(*node.item);
-      main_.splice(main_.end(), queue, queue.begin());
+      queues_[node.queue].splice(queues_[node.queue].end(), queue, queue.begin());
     }
   }
 
   void remove(Index::iterator at, Queue& removed) {
     const Queue::iterator node = at->second;
     node->item->removed.store(true, std::memory_order_release);
-    (node->in_main ? main_bytes_ : small_bytes_) -= node->bytes;
+    bytes_[node->queue] -= node->bytes;
     removed_bytes_.store(removed_bytes() + node->bytes, std::memory_order_relaxed);
-    removed.splice(removed.end(), node->in_main ? main_ : small_, node);
+    removed.splice(removed.end(), queues_[node->queue], node);
     index_.erase(at);
   }
 
   mutable std::mutex mutex_;
   Index index_;
-  Queue small_;
-  Queue main_;
+  std::array<Queue, 3> queues_;
   std::vector<std::uint32_t> ghosts_;  // places lately evicted from the small queue, which go to the main one on return
   std::size_t budget_;
-  std::size_t small_bytes_ = 0;
-  std::size_t main_bytes_ = 0;
+  std::array<std::size_t, 3> bytes_{};
   std::atomic<std::uint64_t> removed_bytes_{0};
 };
 
@@ -230,12 +243,12 @@ EntryPtr MemoryTier::latest_response(std::string_view resource) {
   return shard_of(resource_hash).latest_response(resource_hash, resource);
 }
 
-void MemoryTier::put(Place place, const EntryPtr& entry) {
+void MemoryTier::put(Place place, const EntryPtr& entry, bool is_list) {
   if (budget_ == 0) return;
   if (is_unused()) is_used_ = true;
   const std::uint64_t resource_hash = hash(place.resource());
   const std::size_t withheld = yields_ ? body_memory::excess() / shards_.size() : 0;
-  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, withheld);
+  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, is_list, withheld);
 }
 
 void MemoryTier::erase(std::string_view resource) {

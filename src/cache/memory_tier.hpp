@@ -60,7 +60,8 @@ class MemoryTier {
 
   // Replaces the entries that contradict this one, unless one of them has a later stamp. A null entry and a response
   // contradict each other, whatever the variant.
-  void put(Place place, const EntryPtr& entry);
+  // Lists displace only each other once they hold a quarter of the budget.
+  void put(Place place, const EntryPtr& entry, bool is_list = false);
   void erase(std::string_view resource);
 
   std::uint64_t hash(std::string_view text) const;

@@ -79,6 +79,7 @@ Inspection inspect(const http::Request& request, const http::Sender& sender, con
   std::string& text = key.text;
   key.resource_size = resource.size();
   text.assign(resource).push_back(sender.secure ? 's' : 'p');
+  text.push_back(static_cast<char>(sender.client_class));
   text.append(request.host).push_back('\n');
   text.append(request.target).push_back('\n');
 
@@ -143,6 +144,13 @@ bool is_unkeyed(std::string_view header, const Policy& policy) {
 
 bool is_keyed_by_address(const Policy& policy) {
   return names(policy.key_headers, "x-forwarded-for") || names(policy.key_headers, "forwarded");
+}
+
+bool is_keyed_by_caller(const http::Request& request, const Policy& policy) {
+  const auto is_keyed = [&](std::string_view name) {
+    return request.fields.has(name) && names(policy.key_headers, name);
+  };
+  return is_keyed_by_address(policy) || is_keyed("authorization") || is_keyed("cookie");
 }
 
 http::Fields fill_fields(const http::Request& request, const Entry* old) {

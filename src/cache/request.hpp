@@ -43,6 +43,7 @@ struct RequestDirectives {
 struct Key {
   std::string text;  // the resource, then all that selects a variant, but for what only Vary names
   std::size_t resource_size = 0;
+  bool is_list = false;  // clients can make up any number of these
 
   std::string_view resource() const { return std::string_view(text).substr(0, resource_size); }
 };
@@ -64,6 +65,9 @@ bool is_unkeyed(std::string_view header, const Policy& policy);
 
 // Whether the key holds the peer's address, which the gateway adds to X-Forwarded-For after the key is made.
 bool is_keyed_by_address(const Policy& policy);
+
+// Whether the key holds the client's address or its credentials, so that no stranger gets its entries.
+bool is_keyed_by_caller(const http::Request& request, const Policy& policy);
 
 // The request's fields without conditionals, Range and cache directives, and with the validators of `old` if it has any
 // (RFC 9111 section 4.3.1). Pass `old` only if its stamp is current: a row can change while its validators do not.

@@ -159,6 +159,11 @@ Refusal refusal_to_store(const Fill& fill) {
   return is_ever_usable(fill, terms) ? Refusal::none : Refusal::never_usable;
 }
 
+bool has_lifetime(const Fill& fill) {
+  const Terms terms = terms_of(fill);
+  return terms.has_lifetime || terms.control.no_cache;
+}
+
 EntryPtr make_entry(const Fill& fill, std::string_view body) {
   const http::Response& response = fill.response;
   thread_local std::string head;
@@ -183,14 +188,15 @@ EntryPtr make_entry(const Fill& fill, std::string_view body) {
 }
 
 Refreshed refresh(const Entry& old, const Fill& fill) {
-  if (!is_about(old, fill.response.fields)) return {nullptr, Refusal::status};
+  if (!is_about(old, fill.response.fields) || !body_memory::has_room(old.body.size()))
+    return {nullptr, Refusal::status};
   http::Response merged;
   merged.status = old.status;
   merged.reason = reason_of(old.head);
   merged.content_length = old.body.size();
   merged.fields = merge(old, fill.response.fields);
   const Fill whole{fill.request, merged, fill.policy, fill.stamp, fill.requested, fill.responded};
-  return {make_entry(whole, old.body), refusal_to_store(whole)};
+  return {make_entry(whole, old.body), refusal_to_store(whole), has_lifetime(whole)};
 }
 
 }  // namespace bloomgate::cache

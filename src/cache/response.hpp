@@ -40,12 +40,16 @@ struct Fill {
 // It does not judge the body's size: see StoreOptions::max_entry_bytes.
 Refusal refusal_to_store(const Fill& fill);
 
+// Whether the origin said for how long the response may be used, so that the route's ttl plays no part.
+bool has_lifetime(const Fill& fill);
+
 // `body` must be whole. An entry of a refused response may be sent to the fill's own client, and to no other.
 EntryPtr make_entry(const Fill& fill, std::string_view body);
 
 struct Refreshed {
   EntryPtr entry;  // null if the 304 is about another representation: ask again without validators
   Refusal refusal = Refusal::none;
+  bool has_lifetime = false;
 };
 
 // `old` as updated by the fill's 304 (RFC 9111 sections 3.2 and 4.3.4).

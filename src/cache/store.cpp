@@ -87,7 +87,8 @@ struct Tiers::Impl {
       shared.memory.erase(resource);
       shared.tombstones.put(Place::of(resource), entry);
     } else if (shared.options.memory_bytes > 0) {
-      shared.memory.put(entry->kind == Entry::Kind::null ? Place::of(resource) : Place::of(key), for_many_hits(entry));
+      shared.memory.put(entry->kind == Entry::Kind::null ? Place::of(resource) : Place::of(key), for_many_hits(entry),
+                        key.is_list);
     }
     // Another thread may have invalidated the resource between the check and the insertion.
     if (!was_invalidated(resource, *entry)) return true;

@@ -1,1 +1,1 @@
-bloomgate_module(gateway PUBLIC bloomgate_keyset PRIVATE Boost::url PkgConfig::re2)
+bloomgate_module(gateway PUBLIC bloomgate_keyset PRIVATE Boost::url PkgConfig::re2 nlohmann_json::nlohmann_json)

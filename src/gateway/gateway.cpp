@@ -15,6 +15,13 @@ std::shared_ptr<Route> find_route(const Plan* plan, const std::string& name) {
   return found == plan->routes.end() ? nullptr : *found;
 }
 
+void set_tables(const Plan& plan, const TableStates& tables) {
+  for (const auto& route : plan.routes) {
+    const auto state = tables.find(route->settings.name);
+    if (state != tables.end()) route->table.set(std::make_shared<TableState>(state->second));
+  }
+}
+
 // Keeps what a reload has no reason to forget.
 void carry_over(const Route& old, Route& route) {
   const RouteSettings& was = old.settings;
@@ -22,8 +29,9 @@ void carry_over(const Route& old, Route& route) {
   if (was.mode == is.mode) route.mode = old.mode.load();
   if (was.watch == is.watch) route.watch = old.watch;
   if (old.definition != route.definition) return;
-  route.needs_preload = !was.preload;
-  if (was.not_found == is.not_found && was.reveal_existence == is.reveal_existence) route.lessons = old.lessons;
+  route.learned = old.learned;
+  if (was.preload != is.preload) route.learned->has_preloaded = false;
+  if (was.not_found == is.not_found && was.reveal_existence == is.reveal_existence) route.not_founds = old.not_founds;
 }
 
 }  // namespace
@@ -31,15 +39,15 @@ void carry_over(const Route& old, Route& route) {
 struct Gateway::Impl {
   Impl(const Settings& settings, keyset::Registry& registry) : shared(registry, settings) {}
 
-  std::shared_ptr<const Plan> make_plan(const Settings& settings) {
+  std::shared_ptr<const Plan> make_plan(const Settings& settings, const TableStates& tables) {
     auto made = std::make_shared<Plan>();
     made->settings = settings;
     if (settings.tls) made->listener_tls = net::make_server_tls(*settings.tls);
     made->origin_tls = http::client_tls_for(settings.origin);
-    if (settings.rate_limit) made->rate_limiter = std::make_unique<RateLimiter>(settings.rate_limit->rate);
     for (const RouteSettings& route : settings.routes) made->routes.push_back(std::make_shared<Route>(route, settings));
 
     const auto current = plan.get();
+    if (settings.rate_limit) made->rate_limiter = std::make_unique<RateLimiter>(settings.rate_limit->rate);
     for (const auto& route : made->routes) {
       if (const auto old = find_route(current.get(), route->settings.name)) carry_over(*old, *route);
       if (!route->watch) route->watch = shared.registry.watch(route->settings.watch);
@@ -47,6 +55,8 @@ struct Gateway::Impl {
       if (!kept) kept = std::make_shared<std::deque<RouteCounters>>(shared.threads);
       route->counters = kept;
     }
+    set_tables(*made, tables);
+    shared.narrow_lane.configure(settings.narrow_lane);
     return made;
   }
 
@@ -67,10 +77,10 @@ struct Gateway::Impl {
   std::uint16_t port = 0;
 };
 
-Gateway::Gateway(const Settings& settings, keyset::Registry& registry)
+Gateway::Gateway(const Settings& settings, const TableStates& tables, keyset::Registry& registry)
     : impl_(std::make_unique<Impl>(settings, registry)) {
   Impl& self = *impl_;
-  self.plan.set(self.make_plan(settings));
+  self.plan.set(self.make_plan(settings, tables));
   for (std::size_t i = 0; i < settings.threads; ++i) {
     self.workers.push_back(std::make_unique<Worker>(self.shared, i, self.plan.get()));
   }
@@ -82,10 +92,11 @@ Gateway::Gateway(const Settings& settings, keyset::Registry& registry)
 
 Gateway::~Gateway() {
   for (const auto& worker : impl_->workers) worker->stop();
+  impl_->shared.fills.forget_joiners();
 }
 
-void Gateway::apply(const Settings& settings) {
-  const auto plan = impl_->make_plan(settings);
+void Gateway::apply(const Settings& settings, const TableStates& tables) {
+  const auto plan = impl_->make_plan(settings, tables);
   impl_->plan.set(plan);
   // A request that follows the reload must meet the new routes, whichever worker it reaches.
   const auto adopted = std::make_shared<std::latch>(static_cast<std::ptrdiff_t>(impl_->workers.size()));
@@ -96,6 +107,10 @@ void Gateway::apply(const Settings& settings) {
     });
   }
   adopted->wait();
+}
+
+void Gateway::update(const TableStates& tables) {
+  set_tables(*impl_->plan.get(), tables);
 }
 
 void Gateway::drain(std::function<void()> done) {
@@ -124,8 +139,10 @@ Status Gateway::status() const {
     report.settings = route->settings;
     report.mode = route->mode;
     report.watch = route->watch;
-    report.not_protecting = route->lessons->why_not_protecting();
-    report.exceptions = route->lessons->book().get()->exceptions.size();
+    report.fault = route->table.get()->fault;
+    report.not_protecting = route->not_founds->why_not_protecting();
+    report.not_storing = route->why_not_storing();
+    report.exceptions = route->not_founds->exception_count();
     for (const RouteCounters& counters : *route->counters) counters.add_to(report);
   }
   for (const auto& worker : impl_->workers) status.unrouted.add(worker->unrouted());
@@ -145,10 +162,10 @@ bool Gateway::set_mode(const std::string& route, Mode mode) {
   return found != nullptr;
 }
 
-void Gateway::explain(http::Request request, std::function<void(Explanation)> done) {
+void Gateway::explain(http::Request request, const net::Address& client, std::function<void(Explanation)> done) {
   Worker& worker = *impl_->workers.front();
-  worker.loop.post([&worker, request = std::move(request), done = std::move(done)]() mutable {
-    gateway::explain(worker, std::move(request), std::move(done));
+  worker.loop.post([&worker, request = std::move(request), client, done = std::move(done)]() mutable {
+    gateway::explain(worker, std::move(request), client, std::move(done));
   });
 }
 

@@ -5,7 +5,14 @@ namespace {
 
 constexpr std::size_t kMaxHeaderNames = 32;
 constexpr std::size_t kMaxHeaderNameBytes = 48;
-constexpr std::size_t kMaxDisagreements = 20;
+constexpr std::size_t kMaxListed = 20;
+
+template <class Finding>
+void keep_latest(std::vector<Finding>& latest, const std::vector<Finding>& more) {
+  latest.insert(latest.end(), more.begin(), more.end());
+  std::ranges::sort(latest, std::greater<>{}, &Finding::time);
+  latest.resize(std::min(latest.size(), kMaxListed));
+}
 
 template <class Counts>
 std::uint64_t& count_of_header(Counts& counts, const std::string& name) {
@@ -23,8 +30,12 @@ void RouteCounters::note_bypass(std::string_view reason, std::string_view header
 
 void RouteCounters::note(Disagreement disagreement) {
   const std::lock_guard lock(mutex_);
-  disagreements_.push_back(std::move(disagreement));
-  if (disagreements_.size() > kMaxDisagreements) disagreements_.pop_front();
+  keep_latest(disagreements_, {std::move(disagreement)});
+}
+
+void RouteCounters::note(OutdatedHit hit) {
+  const std::lock_guard lock(mutex_);
+  keep_latest(outdated_hits_, {std::move(hit)});
 }
 
 void RouteCounters::add_to(RouteStatus& status) const {
@@ -32,10 +43,8 @@ void RouteCounters::add_to(RouteStatus& status) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [reason, count] : bypasses_) status.bypasses[std::string(reason)] += count;
   for (const auto& [name, count] : bypassing_headers_) count_of_header(status.bypassing_headers, name) += count;
-  auto& all = status.disagreements;
-  all.insert(all.end(), disagreements_.begin(), disagreements_.end());
-  std::ranges::sort(all, std::greater<>{}, &Disagreement::time);
-  all.resize(std::min(all.size(), kMaxDisagreements));
+  keep_latest(status.disagreements, disagreements_);
+  keep_latest(status.outdated_hits, outdated_hits_);
 }
 
 }  // namespace bloomgate::gateway

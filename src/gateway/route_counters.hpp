@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <mutex>
 
 #include "gateway/stats.hpp"
@@ -15,13 +14,15 @@ class alignas(64) RouteCounters {
   // `reason` must be a literal. Clients choose header names, so only so many are kept.
   void note_bypass(std::string_view reason, std::string_view header);
   void note(Disagreement disagreement);
+  void note(OutdatedHit hit);
   void add_to(RouteStatus& status) const;
 
  private:
   mutable std::mutex mutex_;
   std::map<std::string_view, std::uint64_t> bypasses_;
   std::map<std::string, std::uint64_t, std::less<>> bypassing_headers_;
-  std::deque<Disagreement> disagreements_;
+  std::vector<Disagreement> disagreements_;
+  std::vector<OutdatedHit> outdated_hits_;
 };
 
 }  // namespace bloomgate::gateway

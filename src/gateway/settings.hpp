@@ -30,6 +30,8 @@ struct Preload {
   std::vector<std::pair<std::string, std::string>> headers{{"Accept", "*/*"}};
   double per_second = 100;
   std::size_t limit = 100'000;
+
+  bool operator==(const Preload&) const = default;
 };
 
 struct RouteSettings {
@@ -54,9 +56,19 @@ struct RouteSettings {
   std::optional<Preload> preload;
 };
 
+// What the catalog says of a route's tables.
+struct TableState {
+  bool is_known = false;
+  std::string fault;  // why the route cannot be protected, with the mend
+  std::vector<postgres::KeyType> key_types;
+  std::vector<std::string> sample_keys;  // for probes, until the filter has some
+  std::string unlisted_joins;            // if the table has foreign keys and the route no depends_on: what to write
+};
+
+// Ceilings, on top of what the lane finds that the origin has room for.
 struct NarrowLaneSettings {
-  std::size_t max_concurrent = 32;  // for each route
-  double errors_per_second = 100;
+  std::optional<std::size_t> max_concurrent;
+  std::optional<double> errors_per_second;
 };
 
 struct RateLimitSettings {

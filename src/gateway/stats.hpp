@@ -51,14 +51,18 @@ enum class Event {
   fill_joined,
   probe,
   probe_exception,  // the origin served a key that the table lacks
-  would_reject,     // observe mode, and the rest likewise
+  hit_audited,
+  hit_outdated,  // the audit found that a hit differed from the origin's answer
+  would_reject,  // observe mode, and the rest likewise
   would_serve_cached,
+  would_take_narrow_lane,
   disagreed_on_absence,  // the origin did not answer 404 for a key that would have been rejected
   disagreed_on_content,  // the origin's answer differed from the entry that would have been served
 };
 constexpr auto kEventNames = std::to_array<std::string_view>(
     {"past_filter", "redis_read", "postgres_lookup", "origin_request", "fill_joined", "probe", "probe_exception",
-     "would_reject", "would_serve_cached", "disagreed_on_absence", "disagreed_on_content"});
+     "hit_audited", "hit_outdated", "would_reject", "would_serve_cached", "would_take_narrow_lane",
+     "disagreed_on_absence", "disagreed_on_content"});
 
 struct Traffic {
   std::array<Counter, kOutcomeNames.size()> outcomes;
@@ -81,15 +85,25 @@ struct Disagreement {
   int origin_status = 0;
 };
 
+// A cached answer that the audit found to differ from the origin's.
+struct OutdatedHit {
+  WallTime time;
+  std::string path;
+  std::string field;
+};
+
 struct RouteStatus {
   RouteSettings settings;
   Mode mode = Mode::enforce;  // as switched, which may differ from the settings
   std::shared_ptr<keyset::Watch> watch;
   std::string not_protecting;  // what, apart from the key set and the feed, keeps it from answering 404; or empty
+  std::string fault;           // why it is only proxied; or empty
+  std::string not_storing;     // why it stores only answers that have the origin's lifetime; or empty
   Traffic traffic;
   std::map<std::string, std::uint64_t> bypasses;           // by reason, a fixed set
   std::map<std::string, std::uint64_t> bypassing_headers;  // by name, the first few seen and "other"
   std::vector<Disagreement> disagreements;                 // the latest
+  std::vector<OutdatedHit> outdated_hits;                  // likewise
   std::size_t exceptions = 0;
 };
 

@@ -3,10 +3,10 @@
 #include <pthread.h>
 
 #include "base/log.hpp"
-#include "gateway/not_found/audit.hpp"
+#include "gateway/not_found/absence_audit.hpp"
+#include "gateway/request/enforced_request.hpp"
 #include "gateway/request/observation.hpp"
 #include "gateway/request/preload.hpp"
-#include "gateway/request/visit.hpp"
 #include "gateway/upstream/forward.hpp"
 
 namespace bloomgate::gateway {
@@ -24,11 +24,14 @@ http::OriginOptions share_of(http::OriginOptions options, std::size_t threads) {
 }  // namespace
 
 void Task::finish() {
-  worker_.retire(*this);
+  owner_.retire(*this);
 }
 
-void Task::pass_fence(keyset::Fence::Waiter& waiter) {
-  guard_->route->has_feed() ? worker_.fence.wait(waiter, steady_now()) : waiter.on_fence(true);
+RouteTask::RouteTask(Worker& worker, WorkerRoute& route)
+    : Task(worker), worker_(worker), route_(route.shared_from_this()) {}
+
+void RouteTask::pass_fence(keyset::Fence::Waiter& waiter) {
+  route_->route->has_feed() ? worker_.fence.wait(waiter, steady_now()) : waiter.on_fence(true);
 }
 
 Worker::Worker(SharedState& state, std::size_t index, std::shared_ptr<const Plan> plan)
@@ -65,42 +68,52 @@ void Worker::adopt(std::shared_ptr<const Plan> plan) {
   plan_ = std::move(plan);
   origin.configure(share_of(settings().origin, shared.threads), plan_->origin_tls);
   server_->set_limits(settings().clients);
-  std::vector<std::shared_ptr<WorkerRoute>> guards;
-  guards.reserve(plan_->routes.size());
-  for (const auto& route : plan_->routes) guards.push_back(std::make_shared<WorkerRoute>(route, loop, index_));
-  router.assign(std::move(guards));
+  std::vector<std::shared_ptr<WorkerRoute>> routes;
+  routes.reserve(plan_->routes.size());
+  for (const auto& route : plan_->routes) routes.push_back(std::make_shared<WorkerRoute>(route, loop, index_));
+  router.assign(std::move(routes));
   if (index_ != 0) return;
-  for (const auto& guard : router.guards()) {
-    if (guard->settings.preload && guard->route->needs_preload) preload(*this, *guard);
+  for (const auto& route : router.routes()) {
+    if (route->settings.preload && !route->route->learned->has_preloaded) preload(*this, *route);
   }
 }
 
 void Worker::tick() {
   const Instant now = steady_now();
-  for (const auto& guard : router.guards()) {
-    guard->reader.refresh();
-    audit_suspect(*this, *guard, now);
+  for (const auto& route : router.routes()) {
+    route->reader.refresh();
+    audit_rejected_key(*this, *route, now);
   }
+  choose_route_to_audit(now);
   ticker_.expire_at(now + kTick);
 }
 
-// Step one of a request's life: which route, if any, guards it. Visit has the rest.
+// The routes that have hits take turns. Without a feed, nothing tells an outdated entry from one that may be.
+void Worker::choose_route_to_audit(Instant now) {
+  constexpr Rate kAudits{1, 2};
+  const auto& routes = router.routes();
+  for (std::size_t tried = 0; tried < routes.size(); ++tried) {
+    WorkerRoute& route = *routes[(audited_route_ + 1 + tried) % routes.size()];
+    if (!route.had_hit || route.wants_hit_to_audit || !route.route->has_feed()) continue;
+    if (!shared.hit_audit_budget.try_take(kAudits, now)) return;
+    route.had_hit = false;
+    route.wants_hit_to_audit = true;
+    audited_route_ += 1 + tried;
+    return;
+  }
+}
+
+// Step one of a request's life: which route, if any, guards it. request/decision.cpp has the rest.
 void Worker::on_request(http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   const Match& match = router.match(request, request.target);
-  WorkerRoute* const guard = match.guard;
-  if (plan_->rate_limiter && !settings().rate_limit->misses_only && limit(exchange, guard)) return;
-
-  const bool is_read = request.method == "GET" || request.is_head();
-  if (guard == nullptr || !is_read || match.kind == Match::Kind::excepted) return proxy(*this, exchange, guard);
-  switch (guard->route->mode.load(std::memory_order_relaxed)) {
-    case Mode::enforce:
-      return take_visit().start(exchange, match);
-    case Mode::observe:
-      return observe(*this, exchange, match);
-    case Mode::off:
-      return proxy(*this, exchange, guard);
+  if (plan_->rate_limiter && !limits_misses()) {
+    const Duration wait = charge(exchange);
+    if (wait > 0s) return reply_limited(exchange, match.form > KeyForm::sub_path ? match.route : nullptr, wait);
   }
+  if (match.route == nullptr) return proxy(*this, exchange, nullptr);
+  if (match.route->route->mode.load(std::memory_order_relaxed) == Mode::observe) return observe(*this, exchange, match);
+  take_request().start(exchange, match);
 }
 
 void Worker::on_answered(const http::Answered& answered) {
@@ -115,27 +128,24 @@ void Worker::on_answered(const http::Answered& answered) {
               name_of(outcome), answered.status, to_seconds(answered.elapsed)});
 }
 
-http::Sender Worker::sender_of(const http::Peer& peer) const {
-  return {peer.address_text, peer.secure, http::is_among(peer.address, settings().trusted_proxies)};
+http::Sender Worker::sender_of(const http::Request& request, const http::Peer& peer) const {
+  const auto& proxies = settings().trusted_proxies;
+  const bool is_trusted = http::is_among(peer.address, proxies);
+  const net::Address client = is_trusted ? http::client_address(request, peer, proxies) : peer.address;
+  return {peer.address_text, peer.secure, is_trusted, http::class_of(client)};
 }
 
-bool Worker::needs_fence(const WorkerRoute& guard, Instant now) {
-  const Duration max_staleness = guard.settings.max_staleness;
-  return guard.route->has_feed() && (max_staleness == Duration::zero() || !fence.is_recent(now, max_staleness));
+net::Address Worker::client_of(const http::Exchange& exchange) const {
+  return http::client_address(exchange.request(), exchange.peer(), settings().trusted_proxies);
 }
 
-bool Worker::limit_miss(http::Exchange& exchange, WorkerRoute& guard) {
-  return plan_->rate_limiter && settings().rate_limit->misses_only && !is_preload(exchange) && limit(exchange, &guard);
+bool Worker::needs_fence(const WorkerRoute& route, Instant now) {
+  const Duration max_staleness = route.settings.max_staleness;
+  return route.route->has_feed() && (max_staleness == Duration::zero() || !fence.is_recent(now, max_staleness));
 }
 
-bool Worker::limit(http::Exchange& exchange, WorkerRoute* guard) {
-  const net::Address client = http::client_address(exchange.request(), exchange.peer(), settings().trusted_proxies);
-  const Duration wait = plan_->rate_limiter->charge(client, steady_now());
-  if (wait == Duration::zero()) return false;
-  label(exchange, guard, Outcome::limited);
-  http::reply_error(exchange, 429, "too many requests",
-                    fmt::format("Retry-After: {}\r\n", std::chrono::ceil<std::chrono::seconds>(wait).count()));
-  return true;
+Duration Worker::charge(const http::Exchange& exchange) {
+  return plan_->rate_limiter ? plan_->rate_limiter->charge(client_of(exchange), steady_now()) : 0s;
 }
 
 void Worker::spawn(std::unique_ptr<Task> task) {
@@ -148,11 +158,11 @@ void Worker::retire(Task& task) {
   loop.post([this, &task] { tasks_.erase(&task); });
 }
 
-Visit& Worker::take_visit() {
-  if (idle_visits_.empty()) return *visits_.emplace_back(std::make_unique<Visit>(*this));
-  Visit& visit = *idle_visits_.back();
-  idle_visits_.pop_back();
-  return visit;
+EnforcedRequest& Worker::take_request() {
+  if (idle_requests_.empty()) return *requests_.emplace_back(std::make_unique<EnforcedRequest>(*this));
+  EnforcedRequest& request = *idle_requests_.back();
+  idle_requests_.pop_back();
+  return request;
 }
 
 }  // namespace bloomgate::gateway

@@ -3,14 +3,17 @@
 #include <thread>
 #include <utility>
 
+#include "cache/store.hpp"
+#include "gateway/lane/narrow_lane.hpp"
 #include "gateway/routing/router.hpp"
-#include "gateway/upstream/flights.hpp"
+#include "gateway/task.hpp"
+#include "gateway/upstream/fills.hpp"
 #include "http/origin_pool.hpp"
 #include "keyset/fence/fence.hpp"
 
 namespace bloomgate::gateway {
 
-class Visit;
+class EnforcedRequest;
 class Worker;
 
 // What all workers share for as long as the gateway runs.
@@ -20,29 +23,11 @@ struct SharedState {
 
   keyset::Registry& registry;
   cache::Store store;
-  Flights flights;
+  Fills fills;
+  NarrowLane narrow_lane;
+  TokenBucket hit_audit_budget;
   std::size_t threads;
   std::atomic<std::size_t> connections{0};
-};
-
-// Work that no client waits for. Its worker owns it until it finishes or the gateway stops.
-class Task {
- public:
-  Task(Worker& worker, WorkerRoute& guard) : worker_(worker), guard_(guard.shared_from_this()) {}
-  virtual ~Task() = default;
-  Task(const Task&) = delete;
-  Task& operator=(const Task&) = delete;
-
-  virtual void start() = 0;
-
- protected:
-  // Destroys this, once the loop has turned.
-  void finish();
-  // Whatever staleness the route allows. Without a feed there is nothing to wait for.
-  void pass_fence(keyset::Fence::Waiter& waiter);
-
-  Worker& worker_;
-  const std::shared_ptr<WorkerRoute> guard_;
 };
 
 // One thread, with its own clients, origin connections and view of each route.
@@ -65,18 +50,20 @@ class Worker final : http::Server::Handler {
 
   const Settings& settings() const { return plan_->settings; }
   bool has_origin() const { return !settings().origin.origins.empty(); }
-  http::Sender sender_of(const http::Peer& peer) const;
+  http::Sender sender_of(const http::Request& request, const http::Peer& peer) const;
+  net::Address client_of(const http::Exchange& exchange) const;
 
-  // Whether the key's reader must first pass the fence.
-  bool needs_fence(const WorkerRoute& guard, Instant now);
+  // Whether a request on the route must first pass the fence.
+  bool needs_fence(const WorkerRoute& route, Instant now);
 
-  // Charges a miss to the client. If that is over its limit, answers 429 and returns true.
-  bool limit_miss(http::Exchange& exchange, WorkerRoute& guard);
+  bool limits_misses() const { return plan_->rate_limiter && settings().rate_limit->misses_only; }
+  // Charges the request to its client. Zero if it may pass, otherwise how long until one may.
+  Duration charge(const http::Exchange& exchange);
 
   void spawn(std::unique_ptr<Task> task);
   void retire(Task& task);
-  Visit& take_visit();
-  void give_back(Visit& visit) { idle_visits_.push_back(&visit); }
+  EnforcedRequest& take_request();
+  void give_back(EnforcedRequest& request) { idle_requests_.push_back(&request); }
 
   net::Loop loop;
   SharedState& shared;
@@ -84,28 +71,28 @@ class Worker final : http::Server::Handler {
   keyset::Fence fence;
   http::OriginPool origin;
   Router router;
-  Audience audience;  // scratch
 
  private:
   void on_request(http::Exchange& exchange) override;
   void on_answered(const http::Answered& answered) override;
-  bool limit(http::Exchange& exchange, WorkerRoute* guard);
   void tick();
+  void choose_route_to_audit(Instant now);
 
   std::size_t index_;
   std::shared_ptr<const Plan> plan_;
   RouteCounters unrouted_;
-  std::vector<std::unique_ptr<Visit>> visits_;  // reused, so that a request allocates nothing
-  std::vector<Visit*> idle_visits_;
+  std::vector<std::unique_ptr<EnforcedRequest>> requests_;  // reused, so that a request allocates nothing
+  std::vector<EnforcedRequest*> idle_requests_;
   std::unordered_map<Task*, std::unique_ptr<Task>> tasks_;
+  std::size_t audited_route_ = 0;
   net::Timer ticker_;
   std::unique_ptr<http::Server> server_;
   std::thread thread_;
 };
 
-// Says how the request is being handled, for when it has been answered. Without a guard, it counts as unrouted.
-inline void label(http::Exchange& exchange, WorkerRoute* guard, Outcome outcome) {
-  exchange.set_label(guard != nullptr ? &guard->counters : nullptr, static_cast<int>(outcome) + 1);
+// Says how the request is being handled, for when it has been answered. Without a route, it counts as unrouted.
+inline void label(http::Exchange& exchange, WorkerRoute* route, Outcome outcome) {
+  exchange.set_label(route != nullptr ? &route->counters : nullptr, static_cast<int>(outcome) + 1);
 }
 
 }  // namespace bloomgate::gateway

@@ -4,6 +4,26 @@
 
 namespace bloomgate::http {
 
+AddressClass class_of(const net::Address& address) {
+  // RFC 1918, shared address space, link-local, and their IPv6 likes.
+  static const auto networks = [] {
+    std::vector<net::Network> parsed;
+    for (const char* text : {"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16",
+                             "fc00::/7", "fe80::/10"}) {
+      parsed.push_back(*net::Network::parse(text));
+    }
+    return parsed;
+  }();
+  if (address.is_loopback()) return AddressClass::loopback;
+  return is_among(address, networks) ? AddressClass::private_network : AddressClass::global;
+}
+
+// The last is from a retired anycast range (RFC 7526). Python takes the ranges for documentation to be private.
+std::string_view stranger_of(AddressClass address_class) {
+  if (address_class == AddressClass::loopback) return "127.255.255.254";
+  return address_class == AddressClass::private_network ? "10.255.255.254" : "192.88.99.254";
+}
+
 bool is_forwarding_field(std::string_view name) {
   if (name.size() < 9 || (to_lower(name[0]) != 'x' && to_lower(name[0]) != 'f')) return false;
   // CGI-style servers read '_' as '-'.

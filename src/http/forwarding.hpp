@@ -7,11 +7,20 @@
 // What a request and a response look like after they have passed through the gateway.
 namespace bloomgate::http {
 
+// Origins trust some addresses more than others, with debug pages or allow-lists.
+enum class AddressClass : char { loopback = 'l', private_network = 'n', global = 'g' };
+
+AddressClass class_of(const net::Address& address);
+
+// An address of that class which no origin is likely to know.
+std::string_view stranger_of(AddressClass address_class);
+
 // Who sent a request, as far as the origin is told.
 struct Sender {
   std::string_view address;
   bool secure = false;
-  bool trusted = false;  // a proxy whose X-Forwarded-* fields are believed
+  bool trusted = false;                                // a proxy whose X-Forwarded-* fields are believed
+  AddressClass client_class = AddressClass::loopback;  // of the client behind any trusted proxies
 };
 
 // The head for the origin, with `fields` in place of the request's own. It keeps Host, drops what is hop-by-hop, and

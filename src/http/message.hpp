@@ -74,7 +74,8 @@ struct Request : Head {
   std::string_view query() const { return target.substr(std::min(target.size(), path().size() + 1)); }
   bool has_body() const { return chunked || content_length.value_or(0) > 0; }
   bool is_head() const { return method == "HEAD"; }
-  bool is_safe() const { return method == "GET" || is_head() || method == "OPTIONS" || method == "TRACE"; }
+  bool is_read() const { return method == "GET" || is_head(); }
+  bool is_safe() const { return is_read() || method == "OPTIONS" || method == "TRACE"; }
   bool is_idempotent() const { return is_safe() || method == "PUT" || method == "DELETE"; }
 };
 

@@ -114,7 +114,7 @@ def test_a_dependency_must_be_able_to_equal_the_key(make_gateway, database, colu
     gateway.install()
     assert (gateway.command("check").returncode == 0) == can_match
     if not can_match:
-        assert "notes (about) is of type uuid" in gateway.command("serve").stderr
+        assert "notes (about) is of type uuid" in gateway.command("check").stdout
 
 
 @pytest.mark.parametrize(

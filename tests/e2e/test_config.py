@@ -47,23 +47,69 @@ def test_the_example_is_valid():
 
 
 @pytest.mark.parametrize(
-    ("route", "installed", "message"),
-    [
-        ({"tll_s": 1}, False, 'routes[0].tll_s: unknown field; did you mean "ttl_s"?'),
-        ({}, False, "bloomgate install --config "),
-        ({"table": "prodcts"}, False, "prodcts"),
-        ({"where": "no_such_column"}, True, "no_such_column"),
-        (TEXT_ROUTE, True, "pattern: is required"),
-    ],
+    ("route", "message"),
+    [({"tll_s": 1}, 'routes[0].tll_s: unknown field; did you mean "ttl_s"?'), (TEXT_ROUTE, "pattern: is required")],
 )
-def test_a_fault_at_start_gives_one_message(make_gateway, route, installed, message):
-    gateway = make_gateway(route)
-    if installed:
-        gateway.install()
-    done = gateway.command("serve")
+def test_a_bad_config_at_start_gives_one_message(make_gateway, route, message):
+    done = make_gateway(route).command("serve")
     assert done.returncode == 1
     [line] = done.stderr.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("mode", ["enforce", "off"])
+@pytest.mark.parametrize(
+    ("damage", "mend", "message"),
+    [
+        ("DROP SCHEMA bloomgate CASCADE", None, "bloomgate install --config "),
+        ("ALTER TABLE products DISABLE TRIGGER ALL; ALTER TABLE products ENABLE TRIGGER ALL", None, "trigger"),
+        ("ALTER TABLE rates RENAME TO old_rates", "ALTER TABLE old_rates RENAME TO rates", "rates"),
+        ("ALTER TABLE products RENAME flag TO other", "ALTER TABLE products RENAME other TO flag", "flag"),
+    ],
+)
+def test_a_route_that_cannot_be_protected_is_proxied_until_it_can(make_gateway, database, damage, mend, message, mode):
+    database.execute("CREATE TABLE rates (rate int); ALTER TABLE products ADD flag bool")
+    gateway = make_gateway({"depends_on": [{"table": "rates"}], "where": "flag IS NULL", "mode": mode})
+    gateway.install()
+    database.execute(damage)
+    gateway.start()
+    gateway.wait_until_ready()
+
+    assert [gateway.get(f"/products/{key}").status for key in (7, 7, 999)] == [200, 200, 404]
+    assert gateway.outcomes() == {"proxied": 3}
+    assert message in gateway.route_status()["why_not"]
+    gateway.wait_for_log("is not protected until this is mended")
+
+    database.execute(mend) if mend else gateway.install()
+    gateway.post("/mode?mode=enforce")
+    gateway.wait_until_protecting()
+    gateway.learn_404()
+
+
+def test_one_broken_route_leaves_the_others_protected(make_gateway, database):
+    gateway = make_gateway()
+    gateway.install()
+    gateway.write_config(routes=[ROUTE, {**ROUTE, "path": "/typos/{id}", "table": "prodcts"}])
+    gateway.start()
+    gateway.wait_until_ready()
+    gateway.learn_404()
+    assert "prodcts" in gateway.route_status(1)["why_not"]
+
+
+def test_a_route_served_by_its_query_answers_without_the_feed(make_gateway):
+    gateway = make_gateway({"source": "postgres", "query": "SELECT price FROM products WHERE id = $1"})
+    gateway.start()
+    gateway.wait_until_ready()
+    assert [gateway.get(f"/products/{key}").status for key in (7, 999)] == [200, 404]
+
+
+def test_a_route_that_is_switched_to_enforce_by_a_reload_preloads(start_gateway):
+    route = {**ROUTE, "settle_ms": 0, "preload": {"query": "SELECT 7", "host": "shop.test"}}
+    gateway = start_gateway(routes=[{**route, "mode": "observe"}])
+    gateway.write_config(routes=[route])
+    gateway.post("/config/reload")
+    gateway.wait_for_log("preloaded 1 keys")
+    assert gateway.get("/products/7", {"Accept": "*/*"}).detail == "memory"
 
 
 def test_a_taken_admin_port_is_named(make_gateway, origin):
@@ -88,11 +134,10 @@ def test_it_waits_for_postgres_and_then_judges_it(make_gateway, own, installed):
     assert gateway.get("/products/7").status == 200
     assert not gateway.is_ready()
     server.start()
-    if installed:
-        gateway.wait_until_ready()
-    else:
-        assert gateway.wait_for_exit() == 1
-        assert "bloomgate install" in gateway.log
+    gateway.wait_until_ready()
+    assert gateway.route_status()["protecting"] == installed
+    if not installed:
+        gateway.wait_for_log("bloomgate install")
 
 
 def test_once_ready_it_outlives_its_table(gateway, database):

@@ -96,6 +96,14 @@ def test_fills_in_flight_stay_within_the_budget(start_gateway, origin, own):
     assert SANITIZED or held <= (1.25 * 16 + 128) * MB
 
 
+def test_out_of_descriptors_the_admin_port_and_open_connections_still_work(start_gateway, own):
+    gateway = start_gateway(wrapper=["prlimit", "--nofile=128:128"])
+    clients = [own(gateway.connect()) for _ in range(150)]
+    gateway.wait_for_log("cannot accept connections")
+    assert gateway.admin("GET", "/healthz", timeout=5).status == 200
+    assert [client.get(f"/products/{key}").status for key, client in enumerate(clients[:2], 1)] == [200, 200]
+
+
 @pytest.mark.parametrize("size", [12_000, 60_000])
 def test_idle_connections_keep_no_large_buffers(start_gateway, origin, own, size):
     gateway = start_gateway(threads=1, learn=False)

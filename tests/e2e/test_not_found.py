@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from testbed import Reply, wait_until
 
 
@@ -100,3 +102,38 @@ def test_a_key_that_the_origin_serves_without_a_row_becomes_an_exception(gateway
     wait_until(lambda: gateway.get("/products/0").status == 200)
     assert gateway.events()["probe_exception"] == 1
     assert gateway.get("/products/999").detail == "filter"
+
+
+@pytest.mark.parametrize("absent", [Reply(400, "bad"), Reply(406, "none"), Reply(410, "gone"), Reply(200, [])])
+def test_another_way_of_saying_absent_is_learned_too(start_gateway, origin, absent):
+    when_absent(origin, lambda _: absent)
+    gateway = start_gateway()
+    answer = gateway.get("/products/999")
+    assert (answer.status, answer.detail) == (absent.status, "filter")
+    assert absent.encode().endswith(answer.body)
+    wait_until(lambda: gateway.get("/products/999") and gateway.events()["probe"] >= 2)
+    assert gateway.events()["probe_exception"] == 0
+
+
+def test_a_variant_may_say_absent_in_another_way_than_its_site(start_gateway, origin):
+    single = {"Accept": "application/vnd.pgrst.object+json"}
+    when_absent(origin, lambda request: Reply(406) if "pgrst" in request.headers.get("Accept") else Reply(200, []))
+    gateway = start_gateway()
+    answers = [gateway.get("/products/999", headers) for headers in (single, {})]
+    assert [(answer.status, answer.detail) for answer in answers] == [(406, "filter"), (200, "filter")]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "is_accepted"),
+    [
+        (lambda key: Reply(200, {"id": key}), False),
+        (lambda key: Reply(200, "a product") if key == 1 else Reply(404), False),
+        (lambda key: Reply(200, "a product") if key <= 100 else Reply(405), False),
+        (lambda key: Reply(200, "a product") if key <= 100 else Reply(406), True),
+    ],
+)
+def test_check_and_serve_judge_an_origin_alike(start_gateway, origin, behaviour, is_accepted):
+    origin.handle("/products/*", lambda request: behaviour(int(request.path.split("/")[2])), probes=True)
+    gateway = start_gateway(learn=False)
+    assert (gateway.get("/products/999").detail == "filter") == is_accepted
+    assert ("absent keys would not be answered" not in gateway.command("check").stdout) == is_accepted

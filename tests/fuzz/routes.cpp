@@ -21,7 +21,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   Target target;
   target.assign(text);
   Parts parts;
-  if (path->fits_loosely(target, parts)) require(parts.size() == path->placeholders());
+  if (path->fit_loosely(target, parts) != PathTemplate::Fit::none) require(parts.size() == path->placeholders());
   parts.clear();
   if (path->fit(target, parts) != PathTemplate::Fit::exact) return 0;
   require(parts.size() == path->placeholders());

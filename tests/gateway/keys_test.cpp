@@ -20,7 +20,7 @@ std::string fit_of(const PathTemplate& path, std::string_view text) {
   PathTemplate::Fit fit = path.fit(target, values);
   if (fit == PathTemplate::Fit::none) {
     values.clear();
-    if (!path.fits_loosely(target, values)) return "none";
+    if (path.fit_loosely(target, values) != PathTemplate::Fit::near) return "none";
     fit = PathTemplate::Fit::near;
   }
   std::string description = fit == PathTemplate::Fit::exact ? "exact" : "near";

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "gateway/not_found/lessons.hpp"
+#include "gateway/probes/probe_cache.hpp"
 #include "gateway/rate_limiter.hpp"
-#include "gateway/upstream/narrow_lane.hpp"
+#include "gateway/upstream/fills.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -11,29 +11,6 @@ constexpr Instant kStart{10h};
 
 net::Address address(const std::string& text) {
   return net::Address::parse(text).value();
-}
-
-TEST(NarrowLane, OnlyErrorsDrainItsBudget) {
-  NarrowLane lane({.max_concurrent = 1, .errors_per_second = 2});
-  const auto pass = [&](bool with_error, Instant now) {
-    if (!lane.try_enter(now)) return false;
-    EXPECT_FALSE(lane.try_enter(now));
-    lane.leave(with_error, now);
-    return true;
-  };
-  for (int i = 0; i < 100; ++i) ASSERT_TRUE(pass(false, kStart));
-  EXPECT_TRUE(pass(true, kStart));
-  EXPECT_TRUE(pass(true, kStart));
-  EXPECT_FALSE(pass(false, kStart));
-  EXPECT_TRUE(pass(true, kStart + 500ms));
-}
-
-TEST(NarrowLane, ForgetsWhatWasServedLongAgo) {
-  NarrowLane lane({});
-  lane.note_served("/products/top", kStart);
-  EXPECT_TRUE(lane.served_lately("/products/top", kStart + 9min));
-  EXPECT_FALSE(lane.served_lately("/products/other", kStart));
-  EXPECT_FALSE(lane.served_lately("/products/top", kStart + 21min));
 }
 
 TEST(RateLimiter, AThousandFloodersLimitHardlyAnyoneElse) {
@@ -58,21 +35,39 @@ TEST(RateLimiter, CountsAnIpv6NetworkAsOneClient) {
   EXPECT_EQ(limiter.charge(address("2001:db8:0:1::1"), kStart), 0s);
 }
 
-TEST(Lessons, StrangeHostsDisplaceNoSiteThatIsInUse) {
-  Lessons lessons;
-  const auto record = [&](const std::string& host, Instant now) {
-    auto lesson = std::make_shared<Lesson>();
-    lesson->answer.emplace();
-    lessons.record("p" + host + "\n\n\n", lesson, now);
-  };
-  record("shop", kStart);
-  for (int i = 0; i < 600; ++i) record("strange" + std::to_string(i), kStart);
-  lessons.book().get()->find("pshop\n\n\n")->last_used = kStart + 5min;
-  record("newcomer", kStart + 5min);
-  const auto book = lessons.book().get();
-  EXPECT_EQ(book->lessons.size(), 512);
-  EXPECT_NE(book->find("pshop\n\n\n"), nullptr);
-  EXPECT_NE(book->find("pnewcomer\n\n\n"), nullptr);
+TEST(ProbeCache, StrangeHostsDisplaceNoSiteThatIsInUse) {
+  ProbeCache sites({1, 1});
+  sites.record("shop", {}, 1min, kStart);
+  for (int i = 0; i < 1100; ++i) sites.record("strange" + std::to_string(i), {}, 1min, kStart);
+  sites.records().get()->get("shop")->use_and_check_if_due(kStart + 5min);
+  sites.record("newcomer", {}, 1min, kStart + 5min);
+  const auto records = sites.records().get();
+  EXPECT_EQ(records->size(), ProbeCache::kMaxNames);
+  EXPECT_NE(records->get("shop"), nullptr);
+  EXPECT_NE(records->get("newcomer"), nullptr);
+}
+
+TEST(ProbeCache, ARepeatedNameGetsItsTurnInAFloodOfRandomOnes) {
+  ProbeCache sites({1, 1});
+  for (int i = 0; i < 1000; ++i) sites.ask_to_probe("random" + std::to_string(i), kStart, nullptr);
+  EXPECT_EQ(sites.ask_to_probe("shop", kStart, nullptr), ProbeCache::Turn::refused);
+  EXPECT_EQ(sites.ask_to_probe("shop", kStart, nullptr), ProbeCache::Turn::lead);
+}
+
+TEST(Fills, APermitThatIsDroppedWakesThoseWhoJoined) {
+  Fills fills;
+  std::vector<FillEnd> ends;
+  const auto note = [&ends](const FillResult& result) { ends.push_back(result.end); };
+  {
+    const FillPermit permit = fills.lead_or_join("key", note);
+    ASSERT_TRUE(permit);
+    EXPECT_FALSE(fills.lead_or_join("key", note));
+  }
+  FillPermit next = fills.lead_or_join("key", note);
+  EXPECT_FALSE(fills.lead_or_join("key", note));
+  next.finish({FillEnd::unshareable});
+  next = {};
+  EXPECT_EQ(ends, (std::vector{FillEnd::abandoned, FillEnd::unshareable}));
 }
 
 }  // namespace

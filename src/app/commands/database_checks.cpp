@@ -4,8 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "admin/key_spelling.hpp"
+#include "app/config/jsonc.hpp"
 #include "keyset/key_set.hpp"
 
 namespace bloomgate::app {
@@ -49,13 +51,17 @@ void check_dependency(postgres::Catalog& catalog, const postgres::Source& depend
       describe(dependency), admin::describe(types), admin::describe(key_types)));
 }
 
-bool has_same_needs(const Config& config, const admin::KeySetSettings& set, const Config& proven) {
-  const gateway::RouteSettings* route = find_route(config, set.name);
-  if (route == nullptr) return std::ranges::count(proven.key_sets, set.watch, &admin::KeySetSettings::watch) > 0;
-  return std::ranges::any_of(proven.gateway.routes, [&](const gateway::RouteSettings& old) {
-    return old.watch == route->watch && old.pattern.empty() == route->pattern.empty() &&
-           old.except.has_value() == route->except.has_value();
-  });
+std::string json_list(const std::vector<std::string>& items, const std::string& prefix = {}) {
+  Json list = Json::array();
+  for (const std::string& item : items) list.push_back(prefix + item);
+  return (items.size() == 1 ? list[0] : list).dump();
+}
+
+// The entry of depends_on for the rows at the far end of a foreign key of the route's table.
+std::string dependency_text(const postgres::Source& key, const postgres::Source& near, const postgres::Source& far) {
+  const std::string from =
+      near.columns == key.columns ? "" : R"(, "from": )" + json_list(near.columns, key.table + ".");
+  return fmt::format(R"({{"table": {}, "column": {}{}}})", json_list({far.table}), json_list(far.columns), from);
 }
 
 }  // namespace
@@ -85,16 +91,24 @@ std::vector<DatabaseCheck> database_checks(const Config& config, const admin::Ke
   return checks;
 }
 
-void check_database(const Config& config, Duration timeout, const Config* proven) {
-  postgres::Catalog catalog(config.registry.connection_string, timeout);
-  for (const admin::KeySetSettings& set : all_key_sets(config)) {
-    if (proven != nullptr && has_same_needs(config, set, *proven)) continue;
-    try {
-      for (const DatabaseCheck& check : database_checks(config, set)) check(catalog);
-    } catch (const SetupError& fault) {
-      throw SetupError(fmt::format("{}: {}", set.name, fault.what()));
-    }
-  }
+bool may_have_unlisted_joins(const gateway::RouteSettings& route) {
+  return !route.states_dependencies && route.watch.keys.has_feed;
+}
+
+std::string unlisted_joins(postgres::Catalog& catalog, const gateway::RouteSettings& route) {
+  if (!may_have_unlisted_joins(route)) return {};
+  const postgres::Source& key = route.watch.keys.source;
+  const postgres::TableInfo& table = catalog.table(key.table);
+  std::vector<std::string> entries;
+  entries.reserve(table.references.size() + table.referenced_by.size());
+  for (const auto& [from, to] : table.references) entries.push_back(dependency_text(key, from, to));
+  for (const auto& [from, to] : table.referenced_by) entries.push_back(dependency_text(key, to, from));
+  if (entries.empty()) return {};
+  return fmt::format(
+      R"({} has foreign keys and the route has no "depends_on", so an answer is stored only if the origin gives it a )"
+      R"(lifetime. "bloomgate init" measures what to write. If the answer shows one row, add "depends_on": []. If it )"
+      R"(shows the next tables and no others, add "depends_on": [{}])",
+      key.table, fmt::join(entries, ", "));
 }
 
 std::vector<postgres::Source> fed_sources(const keyset::WatchSpec& watch) {

@@ -16,9 +16,11 @@ using DatabaseCheck = std::function<std::string(postgres::Catalog&)>;
 // They refer to both arguments.
 std::vector<DatabaseCheck> database_checks(const Config& config, const admin::KeySetSettings& set);
 
-// Runs the checks of every route and key set, and throws the first fault with its owner's name. Those that `proven`
-// had already are skipped, so that a reload which leaves them alone works while PostgreSQL is down.
-void check_database(const Config& config, Duration timeout, const Config* proven = nullptr);
+// Whether the route would store nothing on its own authority if its table had a foreign key.
+bool may_have_unlisted_joins(const gateway::RouteSettings& route);
+
+// Empty unless that is so and the table has one. Otherwise it says so, with the lines to paste.
+std::string unlisted_joins(postgres::Catalog& catalog, const gateway::RouteSettings& route);
 
 // The tables whose changes the feed must log.
 std::vector<postgres::Source> fed_sources(const keyset::WatchSpec& watch);

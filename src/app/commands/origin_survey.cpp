@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cache/response.hpp"
+#include "gateway/not_found/prober.hpp"
 #include "gateway/routing/keys.hpp"
 #include "http/blocking_client.hpp"
 
@@ -13,25 +14,31 @@ namespace {
 
 using Level = Finding::Level;
 
-struct Asked : http::BlockingResult {
-  std::string target;
+using Verdict = gateway::ProbeReport::Verdict;
 
-  int status() const { return response.status; }
-  bool is_served() const { return status() >= 200 && status() < 300; }
-  bool is_redirect() const { return status() >= 300 && status() < 400; }
+struct Asked : gateway::Probed {
+  std::string target;
+  std::string failure;
+
+  bool is_success() const { return status() / 100 == 2; }
   std::string summary() const { return fmt::format("{} for {}", status(), target); }
 };
 
-Asked ask(http::OriginOptions origin, const gateway::RouteSettings& route, const std::string& path,
-          std::string_view key) {
+// As the gateway's own probes ask for a client on the internet that has no preferences.
+Asked ask(http::OriginOptions origin, gateway::RouteSettings route, const std::string& path, const std::string& key) {
   origin.stall_timeout = std::min<Duration>(origin.stall_timeout, 10s);
-  const gateway::Parts parts = gateway::split_key(key);
-  http::Fields fields{{"User-Agent", "bloomgate-probe"}, {"Accept", "*/*"}};
-  if (!route.host.empty()) fields.push_back({"Host", route.host});
-  const std::size_t in_headers = route.key_from_headers.size();
-  for (std::size_t i = 0; i < in_headers; ++i) fields.push_back({route.key_from_headers[i], parts[i]});
-  const std::string target = gateway::PathTemplate(path).render(std::span(parts).subspan(in_headers));
-  return {http::send_and_wait(origin, "GET", target, fields), target};
+  route.path = path;
+  http::Request client;
+  client.host = route.host;
+  gateway::ClientProfile profile;
+  profile.assign(client, {.client_class = http::AddressClass::global});
+  const auto request =
+      http::parse_request(gateway::probe_head(route, profile.plain(), key, origin.origins.at(0).endpoint.to_string()));
+  if (!request) return {.failure = "the key cannot be written in a request"};
+  http::BlockingResult result = http::send_and_wait(origin, "GET", request->target, request->fields);
+  return {{{key, std::move(result.response), std::move(result.body)}, result.failure.empty()},
+          std::string(request->target),
+          result.failure};
 }
 
 std::string with_slash_toggled(std::string path) {
@@ -53,7 +60,7 @@ class Surveyor {
   OriginSurvey run(std::vector<std::string> keys) && {
     std::erase_if(keys, [&](const std::string& key) { return !rules_.is_canonical(gateway::split_key(key), types_); });
     if (keys.empty()) note(Level::warning, "the table offers no canonical key to ask the origin for");
-    if (keys.empty() || try_existing(keys)) try_absent(keys.empty() ? "" : keys.front());
+    if (keys.empty() || try_existing(keys)) probe_absent_keys(std::move(keys));
     return std::move(survey_);
   }
 
@@ -74,8 +81,8 @@ class Surveyor {
       asked = ask(origin_, route_, route_.path, key);
       if (!answered(asked)) return false;
       const std::string other_path = with_slash_toggled(route_.path);
-      const bool serves_other = ask(origin_, route_, other_path, key).is_served();
-      if (asked.is_served()) {
+      const bool serves_other = ask(origin_, route_, other_path, key).is_success();
+      if (asked.is_success()) {
         note(Level::ok, fmt::format("the origin answers {}{}", asked.summary(),
                                     serves_other ? ", with or without a trailing slash" : ""));
         judge_cacheability(asked.response);
@@ -91,7 +98,7 @@ class Surveyor {
   }
 
   bool judge_unserved(const Asked& asked) {
-    if (asked.status() != 401 && asked.status() != 403 && !asked.is_redirect()) {
+    if (!asked.asks_for_login()) {
       note(Level::fault,
            fmt::format(R"(the origin answers {}, whose row exists: mend "path", "column" or "host")", asked.summary()));
       return false;
@@ -119,31 +126,32 @@ class Surveyor {
                         : "change the origin's headers, or make do with the filter"));
   }
 
-  std::optional<std::string> invent_key(const std::string& example, int style) const {
-    gateway::Parts examples = gateway::split_key(example);
-    examples.resize(types_.size());
-    std::string key;
-    for (std::size_t i = 0; i < types_.size(); ++i) {
-      const auto part = rules_.invent(types_[i], style, examples[i]);
-      if (!part) return std::nullopt;
-      if (i > 0) key += postgres::kKeySeparator;
-      key += *part;
-    }
-    return key;
-  }
-
-  void try_absent(const std::string& example) {
-    std::string seen = "no absent key could be made up from \"pattern\"";
-    for (int style = 0; style < gateway::KeyRules::kStyles; ++style) {
-      const auto key = invent_key(example, style);
-      if (!key) continue;
-      const Asked asked = ask(origin_, route_, route_.path, *key);
-      if (!answered(asked)) return;
-      seen = fmt::format("the origin answers {}, which does not exist", asked.summary());
-      if (asked.status() == 404) return note(Level::ok, seen);
-    }
-    if (route_.not_found) return note(Level::ok, seen + R"(; "not_found" is used instead)");
-    note(Level::fault, seen + R"(, so there is no 404 to learn: set "not_found")");
+  void probe_absent_keys(std::vector<std::string> existing) {
+    std::string failure;
+    const auto ask_origin = [&](const std::string& key, const gateway::ProbeDone& done) {
+      const Asked asked = ask(origin_, route_, route_.path, key);
+      if (!asked.failure.empty()) failure = asked.failure;
+      done(asked);
+    };
+    const auto judge = [&](const gateway::ProbeReport& report) {
+      if (report.answer) {
+        return note(Level::ok,
+                    fmt::format("the origin answers {} for a key that does not exist{}", report.answer->status(),
+                                route_.not_found ? R"(; "not_found" is used instead)" : ""));
+      }
+      if (!answered({.failure = failure})) return;
+      note(report.verdict == Verdict::wants_login ? Level::warning : Level::fault,
+           "absent keys would not be answered: " + report.why_not);
+    };
+    gateway::Prober({.route = route_,
+                     .rules = rules_,
+                     .types = types_,
+                     .existing_keys = std::move(existing),
+                     .example_key = std::string(types_.size() - 1, postgres::kKeySeparator),
+                     .may_exist = [](std::string_view) { return false; },
+                     .ask = ask_origin},
+                    judge)
+        .start();
   }
 
   const http::OriginOptions& origin_;

@@ -11,28 +11,14 @@
 
 #include "admin/api.hpp"
 #include "app/commands/database_checks.hpp"
+#include "app/commands/table_monitor.hpp"
 #include "app/config/config.hpp"
 #include "app/process.hpp"
 
 namespace bloomgate::app {
 namespace {
 
-// The first check comes before listening, so that the usual mistakes give one message and nothing else.
-constexpr Duration kFirstCheckTimeout = 1s;
-constexpr Duration kCheckTimeout = 3s;
-constexpr Duration kCheckRetryDelay = 500ms;
 constexpr Duration kReadinessInterval = 10ms;
-
-// False if PostgreSQL did not answer. Throws SetupError.
-bool try_check_database(const Config& config, Duration timeout, log::Level outage_level) {
-  try {
-    check_database(config, timeout);
-    return true;
-  } catch (const postgres::Outage& outage) {
-    log::write(outage_level, fmt::format("PostgreSQL does not answer; serving and retrying: {}", outage.what()));
-    return false;
-  }
-}
 
 admin::Deployment deployment_of(const Config& config) {
   return {config.admin.token, all_key_sets(config)};
@@ -45,7 +31,8 @@ class Service {
   Service(std::string config_path, Config config)
       : config_path_(std::move(config_path)),
         config_(std::move(config)),
-        is_database_checked_(try_check_database(config_, kFirstCheckTimeout, log::Level::warning)),
+        tables_(config_path_, config_.registry.connection_string),
+        next_table_check_(tables_.refresh(config_)),
         registry_(config_.registry, config_.gateway.redis) {}
 
   ~Service() {
@@ -54,10 +41,10 @@ class Service {
     if (admin_thread_.joinable()) admin_thread_.join();
   }
 
-  int run() {
+  void run() {
     admin_loop_.on_signals({SIGTERM, SIGINT, SIGHUP}, [this](int signal) { on_signal(signal); });
     watch_key_sets();
-    gateway_.emplace(config_.gateway, registry_);
+    gateway_.emplace(config_.gateway, tables_.states(), registry_);
     api_.emplace(admin_loop_, config_.admin.listen, deployment_of(config_), *gateway_, registry_,
                  [this](ReloadDone done) { request_reload(std::move(done)); });
     log::info("bloomgate {} listens on {} (threads: {}); the admin port is {}", BLOOMGATE_VERSION,
@@ -65,8 +52,8 @@ class Service {
               net::Endpoint{config_.admin.listen.host, api_->port()}.to_string());
     admin_thread_ = std::thread([this] { admin_loop_.run(); });
     startup_timer_.expire_after(0s);
+    table_timer_.expire_after(next_table_check_);
     control_loop_.run();
-    return exit_status_;
   }
 
  private:
@@ -79,29 +66,28 @@ class Service {
     control_loop_.post([this] { drain(); });
   }
 
+  void check_tables() {
+    table_timer_.expire_after(tables_.refresh(config_));
+    gateway_->update(tables_.states());
+  }
+
+  // What cannot be protected until an operator acts is proxied, and must not keep the other routes from their traffic.
+  bool is_settled(const std::string& name, const keyset::Watch& watch) const {
+    const auto table = tables_.states().find(name);
+    if (table == tables_.states().end()) return false;
+    if (!table->second.fault.empty()) return true;
+    const keyset::WatchStatus status = registry_.status(watch);
+    return table->second.is_known && (status.loaded_once || !status.setup_fault.empty());
+  }
+
   void watch_startup() {
-    try {
-      if (!is_database_checked_) is_database_checked_ = try_check_database(config_, kCheckTimeout, log::Level::debug);
-      if (!is_database_checked_) return startup_timer_.expire_after(kCheckRetryDelay);
-      throw_setup_faults();
-    } catch (const SetupError& fault) {
-      log::error("{}", naming_config(fault.what(), config_path_));
-      exit_status_ = EXIT_FAILURE;
-      return control_loop_.stop();
-    }
-    if (!registry_.ready()) return startup_timer_.expire_after(kReadinessInterval);
+    const bool is_ready =
+        std::ranges::all_of(watches_, [this](const auto& entry) { return is_settled(entry.first, *entry.second); });
+    if (!is_ready) return startup_timer_.expire_after(kReadinessInterval);
     admin_loop_.post([this] {
       api_->set_ready();
       log::info("ready");
     });
-  }
-
-  // For what went missing between the check and the first load.
-  void throw_setup_faults() {
-    for (const auto& [name, watch] : watches_) {
-      const std::string fault = registry_.status(*watch).setup_fault;
-      if (!fault.empty()) throw SetupError(fmt::format("{}: {}", name, fault));
-    }
   }
 
   void watch_key_sets() {
@@ -133,8 +119,9 @@ class Service {
       if (const auto fields = changes_needing_restart(config_, wanted); !fields.empty()) {
         return fmt::format("changing {} needs a restart", fmt::join(fields, ", "));
       }
-      check_database(wanted, kCheckTimeout, &config_);
-      gateway_->apply(wanted.gateway);
+      const gateway::TableStates states = tables_.inspect_changes(wanted, config_);
+      gateway_->apply(wanted.gateway, states);
+      tables_.adopt(states);
       config_ = std::move(wanted);
       watch_key_sets();
       return {};
@@ -149,6 +136,7 @@ class Service {
     if (std::exchange(is_draining_, true)) return cut_short("a second signal arrived");
     log::info("draining, for up to {} s", to_seconds(config_.drain_timeout));
     startup_timer_.cancel();
+    table_timer_.cancel();
     drain_timer_.expire_after(config_.drain_timeout);
     gateway_->drain([this] { admin_loop_.post([this] { api_->close([this] { control_loop_.stop(); }); }); });
   }
@@ -160,14 +148,15 @@ class Service {
 
   std::string config_path_;
   Config config_;
-  bool is_database_checked_;
+  TableMonitor tables_;
+  Duration next_table_check_;  // after the first, which comes before listening
   bool is_draining_ = false;
-  int exit_status_ = EXIT_SUCCESS;
 
   // Both loops outlive all that posts to them.
   net::Loop control_loop_;
   net::Loop admin_loop_;
   net::Timer startup_timer_{control_loop_, [this] { watch_startup(); }};
+  net::Timer table_timer_{control_loop_, [this] { check_tables(); }};
   net::Timer drain_timer_{control_loop_, [this] { cut_short("timeouts.drain_ms has passed"); }};
   keyset::Registry registry_;
   Watches watches_;
@@ -184,7 +173,8 @@ int serve(const std::string& config_path) {
   log::debug("up to {} files may be open", raise_open_file_limit());
   int exit_status = EXIT_FAILURE;
   try {
-    exit_status = Service(config_path, std::move(config)).run();
+    Service(config_path, std::move(config)).run();
+    exit_status = EXIT_SUCCESS;
   } catch (const SetupError& fault) {
     log::error("{}", naming_config(fault.what(), config_path));
   }

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,11 @@ class Field {
   void read(Value& target) const {
     if (value_ != nullptr) value_->get_to(target);
   }
+  template <class Value>
+  void read(std::optional<Value>& target) const {
+    if (value_ != nullptr) read(target.emplace());
+  }
+
   void read_bytes(std::size_t& target, std::size_t unit) const {
     if (value_ != nullptr) target = value_->get<std::size_t>() * unit;
   }

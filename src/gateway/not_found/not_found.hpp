@@ -8,7 +8,7 @@
 
 namespace bloomgate::gateway {
 
-// What the origin said of a key that does not exist.
+// What the origin said of a key.
 struct Specimen {
   std::string key;
   http::Response response;
@@ -25,6 +25,12 @@ class NotFound {
   NotFound(const Specimen& first, const Specimen& second);
 
   NotFound without_cors() const;
+
+  int status() const { return status_; }
+  // Whether the origin said the same. An error's status says it alone; a success must have this very body.
+  bool matches(const Specimen& answer) const {
+    return answer.response.status == status_ && (status_ >= 400 || body_.reproduces(answer.key, answer.body));
+  }
 
   // `key` must hold only what is harmless in any page or field.
   void send(http::Exchange& exchange, std::string_view key, std::string_view extra_fields) const;

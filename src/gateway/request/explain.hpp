@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
+
 #include "gateway/worker.hpp"
 
 namespace bloomgate::gateway {
 
-// Walks the stages as a Visit would, but only looks.
-void explain(Worker& worker, http::Request request, std::function<void(Explanation)> done);
+// Says what would answer the request now. It sends nothing to the origin and stores nothing.
+void explain(Worker& worker, http::Request request, const net::Address& client, std::function<void(Explanation)> done);
 
 }  // namespace bloomgate::gateway

@@ -8,11 +8,6 @@
 namespace bloomgate::gateway {
 namespace {
 
-std::string percent_decoded(std::string_view text) {
-  const auto encoded = boost::urls::make_pct_string_view(text);
-  return encoded ? encoded->decode() : std::string(text);
-}
-
 // "ID", "%69d" and "id[]" are all the parameter "id" to some server.
 bool resembles(std::string_view written, std::string_view name) {
   if (written.find('%') == std::string_view::npos) return iequals(take_until(written, '['), name);
@@ -21,6 +16,11 @@ bool resembles(std::string_view written, std::string_view name) {
 }
 
 }  // namespace
+
+std::string percent_decoded(std::string_view text) {
+  const auto encoded = boost::urls::make_pct_string_view(text);
+  return encoded ? encoded->decode() : std::string(text);
+}
 
 void Target::assign(std::string_view target) {
   path_ = take_until(target, '?');
@@ -100,14 +100,15 @@ PathTemplate::Fit PathTemplate::fit(const Target& target, Parts& values) const {
   return fit_query(target.query(), values);
 }
 
-bool PathTemplate::fits_loosely(Target& target, Parts& values) const {
+PathTemplate::Fit PathTemplate::fit_loosely(Target& target, Parts& values) const {
   const Parts& segments = target.loose_segments();
   std::size_t next = 0;
   for (const Piece& piece : segments_) {
     if (piece.prefix.empty() && !piece.has_placeholder) continue;
-    if (next == segments.size() || !piece.fits(segments[next++], values, iequals)) return false;
+    if (next == segments.size() || !piece.fits(segments[next++], values, iequals)) return Fit::none;
   }
-  return next == segments.size() && fit_query(target.query(), values) != Fit::none;
+  if (next < segments.size()) return parameters_.empty() && placeholders_ > 0 ? Fit::sub_path : Fit::none;
+  return std::min(fit_query(target.query(), values), Fit::near);
 }
 
 PathTemplate::Fit PathTemplate::fit_query(std::string_view query, Parts& values) const {

@@ -9,6 +9,9 @@ namespace bloomgate::gateway {
 
 using Parts = std::vector<std::string_view>;
 
+// Unchanged if it is malformed.
+std::string percent_decoded(std::string_view text);
+
 // A request's target, split once for all routes. Reuse one, and splitting allocates nothing.
 class Target {
  public:
@@ -34,7 +37,8 @@ class PathTemplate {
  public:
   enum class Fit {
     none,
-    near,  // a lenient server may read it as this path
+    sub_path,  // it may be this path, with more segments after it
+    near,      // a lenient server may read it as this path
     exact,
   };
 
@@ -43,9 +47,10 @@ class PathTemplate {
 
   std::size_t placeholders() const { return placeholders_; }
 
-  // Both append the placeholders' values, as written, to `values`. fit() can be `near` only by the query.
+  // Both append the placeholders' values, as written, to `values`. fit() can be `near` only by the query,
+  // and fit_loosely() is never exact.
   Fit fit(const Target& target, Parts& values) const;
-  bool fits_loosely(Target& target, Parts& values) const;
+  Fit fit_loosely(Target& target, Parts& values) const;
 
   std::string render(std::span<const std::string_view> values) const;
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "gateway/routing/keys.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -17,7 +18,7 @@ std::string definition_of(const RouteSettings& route, const http::OriginOptions&
     for (const std::string& item : list) add(item);
   };
   const keyset::WatchSpec& watch = route.watch;
-  add(watch.keys.extra_keys.size(), watch.depends_on.size(), route.states_dependencies);
+  add(watch.keys.extra_keys.size(), watch.depends_on.size(), route.states_dependencies, route.states_ttl);
   std::vector<postgres::Source> sources = watch.sources();
   for (const postgres::Dependency& dependency : watch.depends_on) sources.push_back(dependency.from);
   for (const postgres::Source& source : sources) {
@@ -82,27 +83,42 @@ void validate(const RouteSettings& route, const std::vector<postgres::KeyType>& 
 }
 
 Route::Route(RouteSettings configured, const Settings& gateway)
-    : settings(std::move(configured)), path(settings.path), mode(settings.mode), narrow_lane(gateway.narrow_lane) {
+    : settings(std::move(configured)), path(settings.path), mode(settings.mode) {
   validate(settings);
   auto& key_headers = settings.cache.key_headers;
   key_headers.insert(key_headers.end(), settings.key_from_headers.begin(), settings.key_from_headers.end());
   definition = definition_of(settings, gateway.origin);
-  if (is_served_from_postgres() || (settings.not_found && settings.reveal_existence)) {
-    own_not_found = settings.not_found ? NotFound(*settings.not_found) : NotFound();
+  table.set(std::make_shared<TableState>());
+  if (settings.not_found) {
+    fixed_not_found.emplace(*settings.not_found);
+  } else if (!settings.watch.query.empty()) {
+    fixed_not_found.emplace();
   }
+}
+
+// Without a feed, max_staleness_ms bounds every lifetime, whatever the answer reads.
+bool Route::may_set_lifetimes(const TableState& state) const {
+  const bool knows_its_rows =
+      settings.states_dependencies || !has_feed() || (state.is_known && state.unlisted_joins.empty());
+  return knows_its_rows && !learned->has_stopped_storing();
+}
+
+std::string Route::why_not_storing() const {
+  const auto state = table.get();
+  if (learned->has_stopped_storing()) return learned->why_stopped();
+  if (!may_set_lifetimes(*state)) return state->is_known ? state->unlisted_joins : "the table has not been seen yet";
+  std::string why_not;
+  const auto sites = learned->strangers.records().get();
+  for (const auto& [site, record] : *sites) {
+    if (record->why_not.empty()) return {};
+    why_not = record->why_not;
+  }
+  return why_not;
 }
 
 bool Route::applies_to(std::string_view host) const {
   const std::string& wanted = settings.host;
   return wanted.empty() || (istarts_with(host, wanted) && (host.size() == wanted.size() || host[wanted.size()] == ':'));
-}
-
-std::string Route::request_for(std::string_view key, std::string_view fields) const {
-  const Parts parts = split_key(key);
-  const std::size_t from_headers = settings.key_from_headers.size();
-  std::string head = fmt::format("GET {} HTTP/1.1\r\n{}", path.render(std::span(parts).subspan(from_headers)), fields);
-  for (std::size_t i = 0; i < from_headers; ++i) http::append_field(head, settings.key_from_headers[i], parts[i]);
-  return head + "\r\n";
 }
 
 }  // namespace bloomgate::gateway

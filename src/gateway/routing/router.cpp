@@ -12,54 +12,57 @@ bool is_excepted(const RouteSettings& route, std::string_view path, const Parts&
 
 }  // namespace
 
-void Router::assign(std::vector<std::shared_ptr<WorkerRoute>> guards) {
-  guards_ = std::move(guards);
-  std::stable_partition(guards_.begin(), guards_.end(),
-                        [](const auto& guard) { return !guard->settings.host.empty(); });
+void Router::assign(std::vector<std::shared_ptr<WorkerRoute>> routes) {
+  routes_ = std::move(routes);
+  // A list with a fixed path, such as /products/search, comes before a route that would take its last word for a key.
+  std::ranges::stable_sort(routes_, {}, [](const auto& route) {
+    return std::pair(route->settings.host.empty(),
+                     route->route->path.placeholders() > 0 || route->settings.watch.keys.has_key());
+  });
 }
 
 const Match& Router::match(const http::Request& request, std::string_view target) {
   target_.assign(target);
-  best_.kind = Match::Kind::none;
-  best_.guard = nullptr;
+  best_.form = KeyForm::no_match;
+  best_.route = nullptr;
   for (const bool loosely : {false, true}) {
-    for (const auto& guard : guards_) {
+    for (const auto& route : routes_) {
       // A route for this host hides those for any host, which would look in another table.
-      if (best_.guard != nullptr && !best_.guard->settings.host.empty() && guard->settings.host.empty()) break;
-      const Match::Kind kind = judge(*guard, request, loosely);
-      if (kind <= best_.kind) continue;
-      best_.kind = kind;
-      best_.guard = guard.get();
+      if (best_.route != nullptr && !best_.route->settings.host.empty() && route->settings.host.empty()) break;
+      const KeyForm form = judge(*route, request, loosely);
+      if (form <= best_.form) continue;
+      best_.form = form;
+      best_.route = route.get();
       best_.parts.swap(parts_);
-      if (kind >= Match::Kind::keyed || kind == Match::Kind::untyped) return best_;
+      if (form >= KeyForm::untyped) return best_;
     }
-    if (best_.guard != nullptr) break;
+    if (best_.route != nullptr) break;
   }
   return best_;
 }
 
-Match::Kind Router::judge(WorkerRoute& guard, const http::Request& request, bool loosely) {
-  const Route& route = *guard.route;
-  const auto& key_headers = route.settings.key_from_headers;
+KeyForm Router::judge(WorkerRoute& route, const http::Request& request, bool loosely) {
+  using Fit = PathTemplate::Fit;
+  const RouteSettings& settings = route.settings;
+  const auto& key_headers = settings.key_from_headers;
   parts_.resize(key_headers.size());
-  auto fit = PathTemplate::Fit::none;
-  if (!loosely) {
-    fit = route.path.fit(target_, parts_);
-  } else if (route.path.fits_loosely(target_, parts_)) {
-    fit = PathTemplate::Fit::near;
-  }
-  if (fit == PathTemplate::Fit::none || !route.applies_to(request.host)) return Match::Kind::none;
+  const PathTemplate& path = route.route->path;
+  Fit fit = loosely ? path.fit_loosely(target_, parts_) : path.fit(target_, parts_);
+  if (fit == Fit::none || !route.route->applies_to(request.host)) return KeyForm::no_match;
+  if (!settings.watch.keys.has_key() && fit != Fit::exact) return KeyForm::no_match;
 
   for (std::size_t i = 0; i < key_headers.size(); ++i) {
     parts_[i] = request.fields.find(key_headers[i]).value_or("");
     const auto is_it = [&](const http::Field& field) { return iequals(field.name, key_headers[i]); };
-    if (std::ranges::count_if(request.fields, is_it) != 1) fit = PathTemplate::Fit::near;
+    if (std::ranges::count_if(request.fields, is_it) != 1) fit = std::min(fit, Fit::near);
   }
-  if (is_excepted(route.settings, target_.path(), parts_)) return Match::Kind::excepted;
-  if (fit == PathTemplate::Fit::near) return Match::Kind::near;
-  const KeyTypes types = guard.reader.key_types();
-  if (types.empty()) return Match::Kind::untyped;
-  return guard.rules.is_canonical(parts_, types) ? Match::Kind::keyed : Match::Kind::odd;
+  if (is_excepted(settings, target_.path(), parts_))
+    return fit == Fit::sub_path ? KeyForm::no_match : KeyForm::excepted;
+  if (fit != Fit::exact) return fit == Fit::near ? KeyForm::near : KeyForm::sub_path;
+  if (!settings.watch.keys.has_key()) return KeyForm::list;
+  const KeyTypes types = route.key_types();
+  if (types.empty()) return KeyForm::untyped;
+  return route.rules.is_canonical(parts_, types) ? KeyForm::canonical : KeyForm::odd;
 }
 
 }  // namespace bloomgate::gateway

@@ -1,80 +1,82 @@
 #pragma once
 
-#include "cache/store.hpp"
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "gateway/routing/keys.hpp"
 #include "gateway/routing/route.hpp"
 #include "keyset/watch_reader.hpp"
 
 namespace bloomgate::gateway {
 
 // A key that was answered as absent, to be checked with the origin.
-struct Suspect {
+struct RejectedKey {
   std::string key;
-  Audience audience;
+  ClientProfile profile;
   bool is_repeated = false;
 };
 
-// A route as one worker guards it. Nothing here is shared with another thread.
+// A route as one worker sees it. Nothing here is shared with another thread.
 struct WorkerRoute : std::enable_shared_from_this<WorkerRoute> {
-  WorkerRoute(std::shared_ptr<Route> shared, net::Loop& loop, std::size_t worker_index)
-      : route(std::move(shared)),
-        settings(route->settings),
-        rules(settings.pattern),
-        reader(route->watch, loop),
-        lessons(route->lessons->book()),
-        counters((*route->counters)[worker_index]) {}
+  WorkerRoute(std::shared_ptr<Route> shared, net::Loop& loop, std::size_t worker_index);
 
   void count(Event event) { counters.traffic.count(event); }
 
-  // What the cache calls the row.
-  void name_resource(std::string_view key, std::string& resource) const {
-    resource.assign(route->definition).append(key);
-  }
+  RouteFacts facts(bool has_origin);
+
+  // Empty until the table has been seen.
+  KeyTypes key_types();
+  // Canonical keys that existed lately.
+  std::vector<std::string> sample_keys();
+  // What the latest filter says, trusted or not. It proves nothing.
+  keyset::Presence last_presence(std::string_view key);
+
+  // What the cache calls the row, or the group of a list's queries. A route that may no longer set lifetimes uses other
+  // names, and so no longer finds what it stored while it could.
+  void name_resource(std::string_view key, std::string_view target, bool may_set_lifetimes,
+                     std::string& resource) const;
 
   // The latest one known, under which Redis files entries.
   std::uint64_t lineage() {
-    if (const std::uint64_t current = reader.stamp().lineage; current != 0) last_lineage = current;
-    return last_lineage;
+    if (const std::uint64_t current = reader.stamp().lineage; current != 0) last_lineage_ = current;
+    return last_lineage_;
   }
 
   bool is_current(const cache::EntryPtr& entry, std::string_view key) {
     return entry && reader.is_current(entry->stamp, key);
   }
 
-  // Whether the entry may be the answer, for a request that has passed the fence.
-  bool can_serve(const cache::EntryPtr& entry, std::string_view key, WallTime now,
-                 const cache::RequestDirectives& directives = {}) {
-    return entry && entry->kind != cache::Entry::Kind::uncacheable && cache::is_fresh(*entry, now, directives) &&
-           is_current(entry, key);
-  }
-
-  // Outcome::tombstone or Outcome::null, if memory holds a valid one.
-  std::optional<Outcome> recall_absence(cache::Tiers& tiers, std::string_view resource, std::string_view key,
-                                        WallTime now) {
-    const cache::EntryPtr& tombstone = tiers.find_tombstone(resource);
-    if (is_current(tombstone, key) && tombstone->filter_generation == reader.filter_generation()) {
-      return Outcome::tombstone;
-    }
-    return can_serve(tiers.find_null(resource), key, now) ? std::optional(Outcome::null) : std::nullopt;
-  }
-
   // Whether an origin's answer to a request sent at `asked` may be stored: a lagging origin has caught up by then.
-  bool had_settled(std::string_view key, Instant asked) { return !reader.changed_since(key, asked - settings.settle); }
+  bool has_settled(std::string_view key, std::string_view read_set, Instant asked) {
+    return !reader.changed_since(key, asked - settings.settle, read_set);
+  }
+
+  // While lookups fail and the origin can answer, requests do not wait for them: this returns false and never calls
+  // back, and one lookup at a time goes on trying.
+  bool look_up(const std::string& key, std::function<void(const keyset::Lookup&)> done);
 
   const std::shared_ptr<Route> route;
   const RouteSettings& settings;
   const KeyRules rules;  // RE2 locks its caches, so each worker has its own
   keyset::WatchReader reader;
-  Published<Lessons::Book>::Reader lessons;
+  NotFoundCache::Reader not_founds;
+  Published<ProbeCache::Records>::Reader strangers;
   RouteCounters& counters;
-  std::uint64_t last_lineage = 0;
 
-  // While lookups fail, requests do not wait for them, and one at a time goes on trying.
-  bool lookups_fail = false;
-  bool is_retrying_lookup = false;
-
-  std::optional<Suspect> suspect;
+  // For the audits.
+  std::optional<RejectedKey> key_to_audit;
   std::array<std::uint32_t, 1024> rejected{};  // hashes of recent keys, to notice repeats
   RecentSet audited{256, 1min};
+  bool had_hit = false;
+  bool wants_hit_to_audit = false;
+
+ private:
+  Published<TableState>::Reader table_;
+  std::uint64_t last_lineage_ = 0;
+  bool lookups_fail_ = false;
+  bool is_retrying_lookup_ = false;
 };
 
 }  // namespace bloomgate::gateway

@@ -1,5 +1,7 @@
 #include "gateway/upstream/forward.hpp"
 
+#include <fmt/format.h>
+
 #include <boost/url/parse.hpp>
 #include <boost/url/url.hpp>
 
@@ -11,78 +13,45 @@ bool may_hide_a_row(int status) {
   return status == 401 || status == 403 || status == 404 || status == 410 || (status / 100 == 3 && status != 304);
 }
 
-std::string bypass_status(Reason reason) {
-  return std::string("fwd=bypass; detail=").append(reason.name);
+void invalidate(Worker& worker, const http::Request& request, std::string_view target) {
+  const Match& match = worker.router.match(request, target);
+  if (match.form <= KeyForm::sub_path) return;
+  std::string key;
+  join_key(match.parts, key);
+  std::string resource;
+  match.route->name_resource(key, target, match.route->facts(true).may_set_lifetimes, resource);
+  worker.tiers.invalidate(resource, match.route->lineage(), wall_now());
 }
 
-// RFC 9111 section 4.4.
-class InvalidatingRelay final : public LabelledRelay {
- public:
-  using LabelledRelay::LabelledRelay;
-
- private:
-  void inspect_head(const http::Response& response, std::string& /*head*/) override {
-    if (response.status >= 400) return;
-    const http::Request& request = exchange_.request();
-    invalidate(request.target);
-    for (const std::string_view name : {"Location", "Content-Location"}) {
-      const auto value = response.fields.find(name);
-      if (!value) continue;
-      const std::string own = std::string("http://").append(request.host).append(request.path());
-      const auto base = boost::urls::parse_uri(own);
-      const auto reference = boost::urls::parse_uri_reference(*value);
-      boost::urls::url named;
-      if (base && reference && boost::urls::resolve(*base, *reference, named) &&
-          iequals(std::string(named.encoded_authority()), request.host)) {
-        invalidate(std::string(named.encoded_target()));
-      }
+void invalidate_written(Worker& worker, const http::Request& request, const http::Response& response) {
+  invalidate(worker, request, request.target);
+  for (const std::string_view name : {"Location", "Content-Location"}) {
+    const auto value = response.fields.find(name);
+    if (!value) continue;
+    const std::string own = std::string("http://").append(request.host).append(request.path());
+    const auto base = boost::urls::parse_uri(own);
+    const auto reference = boost::urls::parse_uri_reference(*value);
+    boost::urls::url named;
+    if (base && reference && boost::urls::resolve(*base, *reference, named) &&
+        iequals(std::string(named.encoded_authority()), request.host)) {
+      invalidate(worker, request, std::string(named.encoded_target()));
     }
   }
-
-  void invalidate(std::string_view target) {
-    const Match& match = worker_.router.match(exchange_.request(), target);
-    if (match.guard == nullptr) return;
-    std::string key;
-    join_key(match.parts, key);
-    std::string resource;
-    match.guard->name_resource(key, resource);
-    worker_.tiers.invalidate(resource, match.guard->lineage(), wall_now());
-  }
-};
-
-class NarrowRelay final : public LabelledRelay {
- public:
-  NarrowRelay(Worker& worker, http::Exchange& exchange, WorkerRoute& guard, Reason reason, bool holds_place)
-      : LabelledRelay(worker, exchange, &guard, Outcome::narrow, bypass_status(reason)), holds_place_(holds_place) {}
-
-  // A client that leaves before the answer has still cost the origin its work.
-  ~NarrowRelay() override { leave(500); }
-  NarrowRelay(const NarrowRelay&) = delete;
-  NarrowRelay& operator=(const NarrowRelay&) = delete;
-
- private:
-  void inspect_head(const http::Response& response, std::string& head) override {
-    if (response.status < 400) guard_->route->narrow_lane.note_served(exchange_.request().target, steady_now());
-    leave(response.status);
-    LabelledRelay::inspect_head(response, head);
-  }
-
-  void leave(int status) {
-    if (std::exchange(holds_place_, false)) guard_->route->narrow_lane.leave(status >= 400, steady_now());
-  }
-
-  bool holds_place_;
-};
+}
 
 }  // namespace
 
-LabelledRelay::LabelledRelay(Worker& worker, http::Exchange& exchange, WorkerRoute* guard, Outcome outcome,
+std::string bypass_status(Cause cause) {
+  return std::string("fwd=bypass; detail=").append(cause.name);
+}
+
+LabelledRelay::LabelledRelay(Worker& worker, http::Exchange& exchange, WorkerRoute* route, Outcome outcome,
                              std::string cache_status)
     : Relay(exchange),
       worker_(worker),
-      guard_(guard != nullptr ? guard->shared_from_this() : nullptr),
+      route_(route != nullptr ? route->shared_from_this() : nullptr),
       cache_status_(std::move(cache_status)) {
-  label(exchange, guard, outcome);
+  label(exchange, route, outcome);
 }
 
 void LabelledRelay::forward(std::unique_ptr<LabelledRelay> relay) {
@@ -90,53 +59,56 @@ void LabelledRelay::forward(std::unique_ptr<LabelledRelay> relay) {
   http::Exchange& exchange = relay->exchange_;
   const http::Request& request = exchange.request();
   if (!worker.has_origin()) {
-    const bool is_unknown = !relay->guard_ || request.method == "GET" || request.is_head();
+    const bool is_unknown = !relay->route_ || request.is_read();
     return is_unknown ? http::reply_error(exchange, 404, "not found")
                       : http::reply_error(exchange, 405, "method not allowed", "Allow: GET, HEAD\r\n");
   }
-  if (relay->guard_) relay->guard_->count(Event::origin_request);
+  if (relay->route_) relay->route_->count(Event::origin_request);
   start(std::move(relay), worker.origin,
-        http::head_for_origin(request, request.method, request.fields, worker.sender_of(exchange.peer()),
+        http::head_for_origin(request, request.method, request.fields, worker.sender_of(request, exchange.peer()),
                               worker.origin.default_host()));
 }
 
 void LabelledRelay::inspect_head(const http::Response& response, std::string& head) {
+  const http::Request& request = exchange_.request();
+  if (!request.is_safe() && response.status < 400) invalidate_written(worker_, request, response);
   if (cache_status_.empty()) return;
-  const bool is_telling = may_hide_a_row(response.status) || response.status == guard_->route->absent_status();
+  const bool is_telling = may_hide_a_row(response.status) || response.status == route_->route->absent_status();
   if (!is_telling || worker_.settings().debug_headers) {
     head.append("Cache-Status: bloomgate; ").append(cache_status_).append("\r\n");
   }
 }
 
 void LabelledRelay::answer_failure(http::OriginFailure failure) {
-  reply_failure(exchange_, guard_.get(), failure);
+  reply_failure(exchange_, route_.get(), failure);
 }
 
-void reply_failure(http::Exchange& exchange, WorkerRoute* guard, http::OriginFailure failure) {
-  label(exchange, guard, failure == http::OriginFailure::overloaded ? Outcome::shed : Outcome::error);
+void reply_failure(http::Exchange& exchange, WorkerRoute* route, http::OriginFailure failure) {
+  label(exchange, route, failure == http::OriginFailure::overloaded ? Outcome::shed : Outcome::error);
   const http::FailureAnswer answer = http::describe(failure);
   http::reply_error(exchange, answer.status, answer.message, answer.fields);
 }
 
-void proxy(Worker& worker, http::Exchange& exchange, WorkerRoute* guard) {
-  LabelledRelay::forward(exchange.request().is_safe()
-                             ? std::make_unique<LabelledRelay>(worker, exchange, guard, Outcome::proxied)
-                             : std::make_unique<InvalidatingRelay>(worker, exchange, guard, Outcome::proxied));
+void reply_limited(http::Exchange& exchange, WorkerRoute* route, Duration retry_after) {
+  label(exchange, route, Outcome::limited);
+  http::reply_error(exchange, 429, "too many requests",
+                    fmt::format("Retry-After: {}\r\n", std::chrono::ceil<std::chrono::seconds>(retry_after).count()));
 }
 
-void bypass(Worker& worker, http::Exchange& exchange, WorkerRoute& guard, Reason reason) {
-  guard.counters.note_bypass(reason.name, reason.header);
+void proxy(Worker& worker, http::Exchange& exchange, WorkerRoute* route) {
+  LabelledRelay::forward(std::make_unique<LabelledRelay>(worker, exchange, route, Outcome::proxied));
+}
+
+void bypass(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause) {
+  route.counters.note_bypass(cause.name, cause.header);
   LabelledRelay::forward(
-      std::make_unique<LabelledRelay>(worker, exchange, &guard, Outcome::bypass, bypass_status(reason)));
+      std::make_unique<LabelledRelay>(worker, exchange, &route, Outcome::bypass, bypass_status(cause)));
 }
 
-void take_narrow_lane(Worker& worker, http::Exchange& exchange, WorkerRoute& guard, Reason reason) {
-  NarrowLane& lane = guard.route->narrow_lane;
-  const Instant now = steady_now();
-  const bool is_exempt = !worker.has_origin() || lane.served_lately(exchange.request().target, now);
-  if (!is_exempt && !lane.try_enter(now)) return reply_failure(exchange, &guard, http::OriginFailure::overloaded);
-  guard.counters.note_bypass(reason.name, reason.header);
-  LabelledRelay::forward(std::make_unique<NarrowRelay>(worker, exchange, guard, reason, !is_exempt));
+void relay_fetched(Worker& worker, http::Exchange& exchange, WorkerRoute& route, http::Fetched fetched) {
+  http::Relay::take_over(
+      std::make_unique<LabelledRelay>(worker, exchange, &route, Outcome::origin, "fwd=miss; detail=origin"),
+      std::move(fetched));
 }
 
 }  // namespace bloomgate::gateway

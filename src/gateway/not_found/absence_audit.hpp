@@ -8,8 +8,8 @@
 namespace bloomgate::gateway {
 
 // Keys that are asked for again and again come first: real clients want those.
-void note_rejection(WorkerRoute& guard, std::string_view key, const Audience& audience, Instant now);
+void note_rejection(WorkerRoute& route, std::string_view key, const ClientProfile& profile, Instant now);
 
-void audit_suspect(Worker& worker, WorkerRoute& guard, Instant now);
+void audit_rejected_key(Worker& worker, WorkerRoute& route, Instant now);
 
 }  // namespace bloomgate::gateway

@@ -1,0 +1,89 @@
+#include "gateway/probes/body_difference.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+
+namespace bloomgate::gateway {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kMaxDepth = 100;
+constexpr std::size_t kMaxJsonBytes = std::size_t{1} << 20;  // a worker's loop waits meanwhile
+
+// Discarded if it is no JSON, or past the limits.
+Json parse(std::string_view text) {
+  bool is_too_deep = false;
+  const auto watch_depth = [&](int depth, Json::parse_event_t, Json&) {
+    is_too_deep = is_too_deep || depth > kMaxDepth;
+    return !is_too_deep;
+  };
+  Json json = Json::parse(text.size() > kMaxJsonBytes ? "" : text, watch_depth, false);
+  return is_too_deep ? Json(Json::value_t::discarded) : std::move(json);
+}
+
+const Json* member(const Json& parent, const std::string& name) {
+  if (parent.is_object()) return parent.contains(name) ? &parent[name] : nullptr;
+  const std::size_t index = parse_number<std::size_t>(name).value_or(parent.size());
+  return index < parent.size() ? &parent[index] : nullptr;
+}
+
+bool are_equal(const Json* a, const Json* b) {
+  return a == nullptr || b == nullptr ? a == b : *a == *b;
+}
+
+Json sorted(Json list) {
+  std::sort(list.begin(), list.end());
+  return list;
+}
+
+// Null stands for a member that is missing.
+std::optional<std::string> json_difference(const Json* stored, const Json* first, const Json* second) {
+  const bool is_one_shape = stored != nullptr && first != nullptr && second != nullptr && stored->is_structured() &&
+                            stored->type() == first->type() && first->type() == second->type();
+  if (!is_one_shape)
+    return are_equal(first, second) && !are_equal(stored, first) ? std::optional<std::string>("") : std::nullopt;
+  // A list in no steady order could agree with itself here and there by chance.
+  if (first->is_array() && *first != *second && sorted(*first) == sorted(*second)) return std::nullopt;
+  for (const Json* parent : {stored, first}) {
+    for (const auto& item : parent->items()) {
+      const std::string& name = item.key();
+      if (parent == first && member(*stored, name) != nullptr) continue;
+      if (auto below = json_difference(member(*stored, name), member(*first, name), member(*second, name))) {
+        return "/" + name + *below;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> line_difference(std::string_view stored, std::string_view first, std::string_view second) {
+  const auto lines = [](std::string_view text) { return std::ranges::count(text, '\n'); };
+  const bool is_text = stored.find('\0') == std::string_view::npos;
+  if (!is_text || lines(stored) != lines(first) || lines(first) != lines(second) || lines(stored) == 0) {
+    return first == second && stored != first ? std::optional<std::string>("the body") : std::nullopt;
+  }
+  for (std::size_t number = 1; !stored.empty() || !first.empty(); ++number) {
+    const std::string_view line = take_until(first, '\n');
+    const bool is_steady = take_until(second, '\n') == line;
+    if (take_until(stored, '\n') != line && is_steady) return "line " + std::to_string(number);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> lasting_difference(std::string_view stored, std::string_view first,
+                                              std::string_view second) {
+  if (stored == first || stored == second) return std::nullopt;
+  const Json a = parse(stored);
+  const Json b = parse(first);
+  const Json c = parse(second);
+  if (a.is_discarded() || b.is_discarded() || c.is_discarded()) return line_difference(stored, first, second);
+  const auto pointer = json_difference(&a, &b, &c);
+  return pointer && pointer->empty() ? "the body" : pointer;
+}
+
+}  // namespace bloomgate::gateway

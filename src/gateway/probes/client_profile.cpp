@@ -1,0 +1,56 @@
+#include "gateway/probes/client_profile.hpp"
+
+#include <array>
+
+namespace bloomgate::gateway {
+namespace {
+
+constexpr std::size_t kPrefix = 2;
+constexpr auto kProfileFields = std::to_array<std::string_view>(
+    {"Host", "X-Forwarded-Proto", "X-Forwarded-Host", "Accept", "Accept-Language", "Origin"});
+constexpr std::size_t kSiteFields = 3;
+
+}  // namespace
+
+void ClientProfile::assign(const http::Request& request, const http::Sender& sender) {
+  std::array<std::string_view, kProfileFields.size()> values{request.host};
+  for (const auto& [name, value] : request.fields) {
+    for (std::size_t i = sender.trusted ? 1 : kSiteFields; i < values.size(); ++i) {
+      if (iequals(name, kProfileFields[i])) values[i] = value;
+    }
+  }
+  text_.assign(1, static_cast<char>(sender.client_class)).push_back(sender.secure ? 's' : 'p');
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (i == kSiteFields) site_size_ = text_.size();
+    if (!values[i].empty()) text_ += values[i];
+    text_ += '\n';
+  }
+}
+
+std::string_view ClientProfile::host() const {
+  return std::string_view(text_).substr(kPrefix, text_.find('\n') - kPrefix);
+}
+
+ClientProfile ClientProfile::plain() const {
+  ClientProfile profile = *this;
+  profile.text_.resize(site_size_);
+  profile.text_ += "*/*\n\n\n";
+  return profile;
+}
+
+std::string ClientProfile::fields() const {
+  std::string fields;
+  std::string_view rest = std::string_view(text_).substr(kPrefix);
+  for (const std::string_view name : kProfileFields) {
+    if (const std::string_view value = take_until(rest, '\n'); !value.empty()) http::append_field(fields, name, value);
+  }
+  return fields;
+}
+
+// As if a trusted proxy, so that what one said of the site is passed on.
+http::Sender ClientProfile::stranger() const {
+  const auto client_class = static_cast<http::AddressClass>(text_[0]);
+  return {http::stranger_of(client_class), text_[1] == 's', true, client_class};
+}
+
+}  // namespace bloomgate::gateway

@@ -1,0 +1,103 @@
+#include "gateway/probes/hit_audit.hpp"
+
+#include "base/log.hpp"
+#include "cache/response.hpp"
+#include "gateway/probes/body_difference.hpp"
+
+namespace bloomgate::gateway {
+namespace {
+
+// Long enough for a clock in the body to move on.
+constexpr Duration kBetweenFetches = 1100ms;
+constexpr std::size_t kMaxShownBytes = 200;
+
+bool has_origins_lifetime(const Sample& sample, const cache::Policy& policy) {
+  const auto response = http::parse_response(std::string(sample.entry->head) + "\r\n");
+  return response && cache::has_lifetime({sample.request, *response, policy});
+}
+
+class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
+ public:
+  HitAudit(Worker& worker, WorkerRoute& route, const Sample& sample)
+      : ProbingTask(worker, route),
+        key_(sample.key),
+        path_(sample.request.path().substr(0, kMaxShownBytes)),
+        entry_(sample.entry),
+        has_lifetime_(has_origins_lifetime(sample, route.settings.cache)),
+        head_(replay_head(sample, "audit",
+                          !has_lifetime_ && !cache::is_keyed_by_caller(sample.request, route.settings.cache))),
+        timer_(worker.loop, [this] { fetch([this](const Probed& second) { compare(second); }); }) {}
+
+  void start() override {
+    fetch([this](const Probed& first) {
+      route_->count(Event::hit_audited);
+      if (first.status() == entry_->status && first.body == entry_->body) return finish();
+      first_ = first;
+      timer_.expire_after(kBetweenFetches);
+    });
+  }
+
+ private:
+  // An answer that shows nothing ends the audit.
+  void fetch(const ProbeDone& done) {
+    const auto if_telling = [this, done](const Probed& probed) {
+      probed.has_body && !probed.is_inconclusive() ? done(probed) : finish();
+    };
+    if (route_->settings.watch.query.empty())
+      return send(head_, worker_.shared.store.options().max_entry_bytes, if_telling);
+    route_->reader.look_up(key_, [if_telling](const keyset::Lookup& lookup) {
+      using Result = keyset::Lookup::Result;
+      Probed probed{{.body = lookup.json}, true};
+      probed.response.status = lookup.result == Result::found ? 200 : lookup.result == Result::absent ? 404 : 0;
+      if_telling(probed);
+    });
+  }
+
+  void compare(const Probed& second) {
+    if (second.status() != first_.status()) return finish();
+    const auto difference =
+        second.status() != entry_->status ? "the status" : lasting_difference(entry_->body, first_.body, second.body);
+    if (!difference) return finish();
+    field_ = difference->substr(0, kMaxShownBytes);
+    pass_fence(*this);
+  }
+
+  // An entry that was outdated meanwhile is no longer served, so its difference harms nobody.
+  void on_fence(bool proven) override {
+    std::string resource;
+    route_->name_resource(key_, path_, true, resource);
+    if (proven && route_->is_current(entry_, key_) && !worker_.tiers.was_invalidated(resource, *entry_)) report();
+    finish();
+  }
+
+  void report() {
+    route_->count(Event::hit_outdated);
+    route_->counters.note(OutdatedHit{wall_now(), path_, field_});
+    const std::string finding = fmt::format(
+        "the cached answer for {} differed from a new one in {}, though none of the route's rows had changed", path_,
+        field_);
+    const bool is_accepted = has_lifetime_ || route_->settings.states_ttl;
+    log::warning("route {}: {}{}", route_->settings.name, finding, is_accepted ? "" : "; the route stops storing");
+    if (is_accepted) return;
+    route_->route->learned->stop_storing(
+        finding + ": list what it reads in depends_on, or accept answers of some age by setting ttl_s");
+  }
+
+  const std::string key_;
+  const std::string path_;  // without the query, which may hold a secret
+  const cache::EntryPtr entry_;
+  const bool has_lifetime_;
+  const std::string head_;
+  net::Timer timer_;
+  Probed first_;
+  std::string field_;
+};
+
+}  // namespace
+
+void audit_hit(Worker& worker, WorkerRoute& route, const Sample& sample) {
+  route.wants_hit_to_audit = false;
+  worker.spawn(std::make_unique<HitAudit>(worker, route, sample));
+}
+
+}  // namespace bloomgate::gateway

@@ -1,0 +1,26 @@
+#include "gateway/probes/probe.hpp"
+
+#include "gateway/routing/keys.hpp"
+
+namespace bloomgate::gateway {
+
+std::optional<http::Request> request_for_key(const RouteSettings& route, std::string_view key, std::string fields) {
+  const Parts parts = split_key(key);
+  const std::size_t from_headers = route.key_from_headers.size();
+  for (std::size_t i = 0; i < from_headers; ++i) http::append_field(fields, route.key_from_headers[i], parts[i]);
+  return http::make_request("GET", PathTemplate(route.path).render(std::span(parts).subspan(from_headers)), fields);
+}
+
+std::string probe_head(const RouteSettings& route, const ClientProfile& profile, std::string_view key,
+                       std::string_view default_host) {
+  const http::Sender stranger = profile.stranger();
+  std::string fields = profile.fields();
+  http::append_field(fields, "User-Agent", kProbeAgent);
+  http::append_field(fields, "Accept-Encoding", "identity");
+  http::append_field(fields, "X-Real-IP", stranger.address);
+  if (profile.host().empty()) http::append_field(fields, "Host", default_host);
+  const auto request = request_for_key(route, key, std::move(fields));
+  return request ? http::head_for_origin(*request, "GET", request->fields, stranger, {}) : std::string();
+}
+
+}  // namespace bloomgate::gateway

@@ -1,0 +1,74 @@
+#include "gateway/probes/stranger_probe.hpp"
+
+#include "base/log.hpp"
+
+namespace bloomgate::gateway {
+namespace {
+
+class StrangerProbe final : public ProbingTask {
+ public:
+  StrangerProbe(Worker& worker, WorkerRoute& route, const Sample& sample, ClientProfile profile)
+      : ProbingTask(worker, route),
+        findings_(route.route->learned->strangers),
+        profile_(std::move(profile)),
+        head_(replay_head(sample, "stranger", true)),
+        entry_(sample.entry),
+        wait_timer_(worker.loop, [this] { findings_.stop_waiting(profile_.site()); }) {}
+
+  void start() override {
+    wait_timer_.expire_after(ProbeCache::kLongestWait);
+    send(head_, worker_.shared.store.options().max_entry_bytes, [this](const Probed& probed) {
+      judge(probed);
+      wait_timer_.cancel();
+      findings_.finish(profile_.site());
+      finish();
+    });
+  }
+
+ private:
+  void judge(const Probed& probed) {
+    if (probed.status() == entry_->status)
+      return findings_.record(profile_.site(), {}, ProbeCache::kReviewAfter, steady_now());
+    // An outage takes nothing back that was found before.
+    const auto records = findings_.records().get();
+    const ProbeCache::Record* before = records->get(profile_.site());
+    if (probed.is_inconclusive() && before != nullptr) return;
+    const std::string why_not = fmt::format(
+        "on host {}, the origin answers {} to a stranger at {} and {} to a client; if it serves only some "
+        "addresses, put X-Forwarded-For in key_headers",
+        profile_.host(), probed.status(), profile_.stranger().address, entry_->status);
+    if (before == nullptr || before->why_not != why_not) {
+      log::warning("route {}: answers are not stored: {}", route_->settings.name, why_not);
+    }
+    // The row may just have been deleted, which a second look soon tells.
+    const bool is_doubtful = probed.is_inconclusive() || before == nullptr || before->why_not.empty();
+    findings_.record(profile_.site(), {why_not},
+                     is_doubtful ? ProbeCache::kRetryAfter : ProbeCache::kReviewRefusalAfter, steady_now());
+  }
+
+  ProbeCache& findings_;
+  const ClientProfile profile_;
+  const std::string head_;
+  const cache::EntryPtr entry_;
+  net::Timer wait_timer_;
+};
+
+}  // namespace
+
+std::optional<bool> serves_strangers(Worker& worker, WorkerRoute& route, const Sample& sample,
+                                     std::function<void()> wake) {
+  ClientProfile profile;
+  profile.assign(sample.request, worker.sender_of(sample.request, sample.peer));
+  ProbeCache& findings = route.route->learned->strangers;
+  const Instant now = steady_now();
+  const ProbeCache::Record* record = route.strangers.get()->get(profile.site());
+  const bool is_served = record != nullptr && record->why_not.empty();
+  if (record != nullptr && !record->use_and_check_if_due(now)) return is_served;
+
+  const bool waits = wake && !is_served;
+  const ProbeCache::Turn turn = findings.ask_to_probe(profile.site(), now, waits ? std::move(wake) : nullptr);
+  if (turn == ProbeCache::Turn::lead) worker.spawn(std::make_unique<StrangerProbe>(worker, route, sample, profile));
+  return waits && turn != ProbeCache::Turn::refused ? std::nullopt : std::optional(is_served);
+}
+
+}  // namespace bloomgate::gateway

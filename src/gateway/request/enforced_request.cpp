@@ -1,0 +1,150 @@
+#include "gateway/request/enforced_request.hpp"
+
+#include <array>
+
+#include "cache/send.hpp"
+#include "gateway/lane/lane_relay.hpp"
+#include "gateway/not_found/absence_audit.hpp"
+#include "gateway/probes/hit_audit.hpp"
+#include "gateway/request/preload.hpp"
+#include "gateway/upstream/forward.hpp"
+
+namespace bloomgate::gateway {
+namespace {
+
+bool is_first_hand(Outcome outcome) {
+  return outcome == Outcome::postgres || outcome == Outcome::origin;
+}
+
+std::string_view cache_status_of(Outcome outcome) {
+  static const auto fields = [] {
+    std::array<std::string, kOutcomeNames.size()> all;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      all[i].append("Cache-Status: bloomgate; ").append(is_first_hand(static_cast<Outcome>(i)) ? "fwd=miss" : "hit");
+      all[i].append("; detail=").append(kOutcomeNames[i]).append("\r\n");
+    }
+    return all;
+  }();
+  return fields[static_cast<std::size_t>(outcome)];
+}
+
+// What those who joined a fill are told, if it ends with nothing stored.
+FillResult result_of(const Decision& decision, const Facts& facts) {
+  if (facts.origin && facts.origin->kind == OriginAnswer::Kind::server_error) return {FillEnd::origin_error};
+  if (decision.outcome == Outcome::narrow) return {FillEnd::undecided};
+  const bool has_failed = decision.reason == Reason::origin_failed || decision.reason == Reason::postgres_down;
+  return {.end = has_failed ? FillEnd::failed : FillEnd::abandoned, .failure = decision.failure};
+}
+
+}  // namespace
+
+void EnforcedRequest::start(http::Exchange& exchange, const Match& match) {
+  exchange_ = &exchange;
+  begin(match, exchange.request(), exchange.peer(), exchange.arrival());
+  facts_.has_login = http::has_login(exchange);
+  if (worker_.limits_misses() && !is_preload(exchange)) facts_.rate_limit = RateLimit::not_charged_yet;
+  run();
+}
+
+RequestDriver::Progress EnforcedRequest::act(const Decision& decision) {
+  switch (decision.step) {
+    case Step::charge_client:
+      retry_after_ = worker_.charge(*exchange_);
+      facts_.rate_limit = retry_after_ > 0s ? RateLimit::exceeded : RateLimit::passed;
+      break;
+    case Step::join_fill:
+      return join_fill();
+    case Step::begin_fill:
+      begin_fill();
+      break;
+    case Step::store_absence:
+      store_absence();
+      break;
+    case Step::store_row:
+      store_row();
+      break;
+    case Step::note_existence:
+      note_existence();
+      break;
+    case Step::ask_origin:
+      return ask_origin(decision.entry);
+    case Step::probe_as_stranger:
+      return probe_as_stranger();
+    case Step::store_answer:
+      store_answer();
+      break;
+    case Step::note_uncacheable:
+      note_uncacheable();
+      break;
+    default:
+      return learn_not_found();
+  }
+  return Progress::done;
+}
+
+void EnforcedRequest::answer(const Decision& decision) {
+  if (permit_) finish_fill(result_of(decision, facts_));
+  switch (decision.step) {
+    case Step::send_not_found:
+      send_not_found(decision);
+      break;
+    case Step::send_entry:
+      send_entry(decision);
+      break;
+    case Step::send_fetched:
+      relay_fetched(worker_, *exchange_, *route_, std::move(*fetched_));
+      break;
+    case Step::forward:
+      forward(decision);
+      break;
+    default:
+      send_error(decision);
+  }
+  if (facts_.has_begun_fill || facts_.joins > 0) {
+    fetch_.reset();
+    fetched_.reset();
+    joined_entry_ = revalidated_ = nullptr;
+    row_json_ = std::string();
+  }
+  end();
+  worker_.give_back(*this);
+}
+
+void EnforcedRequest::send_not_found(const Decision& decision) {
+  if (decision.outcome == Outcome::odd_key) {
+    key_ = harmless_key(split_key(key_));
+  } else if (facts_.not_found) {
+    note_rejection(*route_, key_, profile_, arrival_);
+  }
+  label(*exchange_, route_.get(), decision.outcome);
+  not_found().send(*exchange_, key_, worker_.settings().debug_headers ? cache_status_of(decision.outcome) : "");
+}
+
+void EnforcedRequest::send_entry(const Decision& decision) {
+  const cache::EntryPtr& entry = *decision.entry;
+  if (decision.reason == Reason::in_redis) worker_.tiers.promote(cache_key_, entry);
+  if (decision.reason == Reason::in_memory || decision.reason == Reason::in_redis) {
+    route_->had_hit = true;
+    if (route_->wants_hit_to_audit) audit_hit(worker_, *route_, {*request_, *peer_, key_, entry});
+  }
+  const bool tells = entry->status != route_->route->absent_status() || worker_.settings().debug_headers;
+  label(*exchange_, route_.get(), decision.outcome);
+  cache::send(entry, *exchange_, tells ? cache_status_of(decision.outcome) : "", now_,
+              is_first_hand(decision.outcome) ? cache::Provenance::first_hand : cache::Provenance::stored);
+}
+
+void EnforcedRequest::forward(const Decision& decision) {
+  if (decision.outcome == Outcome::bypass) return bypass(worker_, *exchange_, *route_, cause_of(decision));
+  if (decision.outcome == Outcome::narrow)
+    return take_narrow_lane(worker_, *exchange_, *route_, key_, cause_of(decision));
+  proxy(worker_, *exchange_, facts_.key == KeyForm::sub_path ? nullptr : route_.get());
+}
+
+void EnforcedRequest::send_error(const Decision& decision) {
+  if (decision.reason == Reason::rate_limit) return reply_limited(*exchange_, route_.get(), retry_after_);
+  if (decision.reason != Reason::not_cached) return reply_failure(*exchange_, route_.get(), decision.failure);
+  label(*exchange_, route_.get(), decision.outcome);
+  http::reply_error(*exchange_, 504, "not cached");
+}
+
+}  // namespace bloomgate::gateway

@@ -1,0 +1,39 @@
+#include "gateway/probes/body_difference.hpp"
+
+#include <gtest/gtest.h>
+
+namespace bloomgate::gateway {
+namespace {
+
+TEST(LastingDifference, NamesTheFieldAndIgnoresWhatAlwaysDiffers) {
+  struct Case {
+    const char* stored;
+    const char* first;
+    const char* second;
+    const char* expected;
+  };
+  for (const Case& each : std::vector<Case>{
+           {R"({"at":1,"brand":{"name":"a"}})", R"({"at":2,"brand":{"name":"b"}})", R"({"at":3,"brand":{"name":"b"}})",
+            "/brand/name"},
+           {R"({"at":1,"n":1})", R"({"at":2,"n":1})", R"({"at":3,"n":1})", "none"},
+           {R"({"tags":["a"]})", R"({"tags":["a","b"]})", R"({"tags":["a","b"]})", "/tags/1"},
+           {R"({"a":1,"b":2})", R"({"a":1})", R"({"a":1})", "/b"},
+           {R"({"a":1,"b":2})", R"({"b": 2, "a": 1})", R"({"b": 2, "a": 1})", "none"},
+           {"[1,2,3]", "[2,1,3]", "[2,3,1]", "none"},
+           {"1", "2", "2", "the body"},
+           {"t=1\nprice 1\n", "t=2\nprice 2\n", "t=3\nprice 2\n", "line 2"},
+           {"t=1\nprice 1\n", "t=2\nprice 1\n", "t=3\nprice 1\n", "none"},
+           {"old", "new", "new", "the body"},
+           {"one", "two", "three", "none"},
+       }) {
+    EXPECT_EQ(lasting_difference(each.stored, each.first, each.second).value_or("none"), each.expected) << each.stored;
+  }
+}
+
+TEST(LastingDifference, DeepNestingIsComparedAsText) {
+  const auto nested = [](char digit) { return std::string(200'000, '[') + digit + std::string(200'000, ']'); };
+  EXPECT_EQ(lasting_difference(nested('1'), nested('2'), nested('2')), "the body");
+}
+
+}  // namespace
+}  // namespace bloomgate::gateway
