@@ -1,15 +1,53 @@
 -- How gateways read the log. The planner settings keep every plan on its index, whatever the statistics say.
+--
+-- A gateway polls with a prepared statement of its own making, which reads changes() and names every watched table
+-- and trigger function. PostgreSQL plans it again when any of them is altered, and plan_id() shows that. Only then
+-- does the gateway ask for a report(), which walks the catalog.
 
--- The log rows of one source that `until` sees and `since` does not.
-CREATE OR REPLACE FUNCTION bloomgate.changes(wanted bigint, since pg_snapshot, until pg_snapshot)
+CREATE OR REPLACE FUNCTION bloomgate.replace_untranslatable(original text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  PERFORM convert_to(original, 'UTF8');
+  RETURN original;
+EXCEPTION WHEN untranslatable_character THEN
+  IF length(original) = 1 THEN RETURN '?'; END IF;
+  RETURN bloomgate.replace_untranslatable(left(original, length(original) / 2))
+      || bloomgate.replace_untranslatable(substr(original, length(original) / 2 + 1));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION bloomgate.is_all_translatable() RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT getdatabaseencoding() IN ('UTF8', 'SQL_ASCII', 'LATIN1') FROM (VALUES (1)) folded_when_planned
+$$;
+
+-- Some encodings hold characters that UTF-8 lacks. No request can name such a key, but sending it would fail.
+CREATE OR REPLACE FUNCTION bloomgate.sendable(original text) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN bloomgate.is_all_translatable() THEN original ELSE bloomgate.replace_untranslatable(original) END
+$$;
+
+-- The log rows that `until` sees and `since` does not.
+CREATE OR REPLACE FUNCTION bloomgate.changes(since pg_snapshot, until pg_snapshot)
 RETURNS SETOF bloomgate.change_log LANGUAGE sql STABLE AS $$
-  SELECT * FROM bloomgate.change_log
-  WHERE source = wanted AND xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(until)
-    AND pg_visible_in_snapshot(xid, until) AND key IS NOT NULL
+  SELECT xid, source, delta, bloomgate.sendable(key) FROM bloomgate.change_log
+  WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(until) AND pg_visible_in_snapshot(xid, until)
   UNION ALL
-  SELECT late.* FROM pg_snapshot_xip(since) was_open,
-    LATERAL (SELECT * FROM bloomgate.change_log WHERE source = wanted AND xid = was_open AND key IS NOT NULL OFFSET 0) late
-  WHERE pg_visible_in_snapshot(was_open, until)
+  SELECT xid, source, delta, bloomgate.sendable(key) FROM bloomgate.change_log
+  WHERE xid = ANY (ARRAY(SELECT was_open FROM pg_snapshot_xip(since) was_open
+                         WHERE pg_visible_in_snapshot(was_open, until)))
+$$;
+
+-- Each source of those rows, with its transactions. It skips through the index, so a bulk change costs one step.
+CREATE OR REPLACE FUNCTION bloomgate.writers(since pg_snapshot, until pg_snapshot)
+RETURNS TABLE (source bigint, xids xid8[]) LANGUAGE sql STABLE AS $$
+  WITH RECURSIVE step (xid, source, last) AS (
+    SELECT pg_snapshot_xmax(since), -1::bigint, pg_snapshot_xmax(until)
+    UNION ALL
+    SELECT was_open, -1, was_open FROM pg_snapshot_xip(since) was_open WHERE pg_visible_in_snapshot(was_open, until)
+    UNION ALL
+    SELECT next.*, last FROM step, LATERAL (
+      SELECT log.xid, log.source FROM bloomgate.change_log log
+      WHERE (log.xid, log.source) > (step.xid, step.source) AND log.xid <= last AND log.xid < pg_snapshot_xmax(until)
+      ORDER BY 1, 2 LIMIT 1) next)
+  SELECT source, array_agg(xid) FROM step WHERE source >= 0 GROUP BY source
 $$;
 
 -- The table that bears the source's name now.
@@ -17,94 +55,118 @@ CREATE OR REPLACE FUNCTION bloomgate.root(source bloomgate.watched_source) RETUR
   SELECT coalesce(to_regclass(source.table_as_typed), to_regclass(source.table_folded))::oid
 $$;
 
--- A table with its partitions and inheritance children, and the transaction that linked each.
-CREATE OR REPLACE FUNCTION bloomgate.members(root oid) RETURNS TABLE (member oid, link xid) LANGUAGE sql STABLE AS $$
-  WITH RECURSIVE tree (member, link) AS (
-    SELECT root, NULL::xid
-    UNION ALL
-    SELECT child.* FROM tree, LATERAL (SELECT inhrelid, xmin FROM pg_inherits WHERE inhparent = member OFFSET 0) child)
-  SELECT * FROM tree
-$$;
-
--- One row, which differs whenever rows may have changed with no trigger firing: TRUNCATE, a rewrite, a swap by rename,
--- ATTACH PARTITION, or any change to the key columns, the triggers or their function. As a table, it can be planned
--- into its caller's query.
-CREATE OR REPLACE FUNCTION bloomgate.traits(root oid, columns name[], logger name, logger_oid oid)
-RETURNS TABLE (fingerprint text) LANGUAGE sql STABLE AS $$
-  SELECT concat_ws('/',
-    (SELECT xmin FROM pg_proc WHERE oid = logger_oid),
-    (SELECT count(*) FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = logger_oid),
-    sum(hashtextextended(concat(member, '/', link, '/',
-      (SELECT relfilenode FROM pg_class WHERE oid = member), '/',
-      (SELECT concat(xmin, tgenabled) FROM pg_trigger WHERE tgrelid = member AND tgname = logger),
-      ARRAY(SELECT (SELECT concat(attnum, '/', xmin) FROM pg_attribute WHERE attrelid = member AND attname = key)
-            FROM unnest(columns) key)), 0)))
-  FROM bloomgate.members(root)
-$$;
-
--- Each source with its table and its fingerprint. OFFSET 0 has each name looked up only once.
+-- Each source's fingerprint and layout. OFFSET 0 has each name looked up only once.
+-- The fingerprint differs whenever rows may have changed with no trigger firing: TRUNCATE, a rewrite, a swap by rename,
+-- ATTACH PARTITION, or any change to the key columns, the triggers or their function.
+-- The layout differs once any column is added, dropped, renamed or altered. That changes every row, but no stored key.
 CREATE OR REPLACE FUNCTION bloomgate.survey(sources bloomgate.watched_source[])
-RETURNS TABLE (place bigint, id bigint, columns name[], root oid, fingerprint text) LANGUAGE sql STABLE AS $$
-  SELECT place, id, columns, root, fingerprint
-  FROM (SELECT ordinality AS place, id, columns, bloomgate.root((id, table_as_typed, table_folded, columns)) AS root,
+RETURNS TABLE (place bigint, fingerprint text, layout text) LANGUAGE sql STABLE AS $$
+  SELECT place, concat_ws('/',
+    (SELECT concat(bloomgate.logging_since(heading, xmin), '/',
+                   ARRAY(SELECT heading->'columns' @> jsonb_build_array(jsonb_build_object('name', key))
+                         FROM unnest(columns) key),
+                   CASE WHEN EXISTS (SELECT FROM jsonb_array_elements(heading->'columns') entry
+                                     WHERE entry ? 'virtual' AND entry->>'name' = ANY (columns))
+                        THEN concat(xmin, '/', layout) END)
+     FROM (SELECT xmin, bloomgate.heading(prosrc) AS heading FROM pg_proc WHERE oid = logger_oid OFFSET 0) code),
+    (SELECT count(*) FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = logger_oid),
+    (SELECT sum(hashtextextended(concat(member, '/', link, '/',
+       (SELECT relfilenode FROM pg_class WHERE oid = member), '/',
+       (SELECT concat(xmin, tgenabled) FROM pg_trigger WHERE tgrelid = member AND tgname = logger),
+       ARRAY(SELECT (SELECT concat(attnum, '/', xmin) FROM pg_attribute WHERE attrelid = member AND attname = key)
+             FROM unnest(columns) key)), 0))
+     FROM bloomgate.members(root))), layout
+  FROM (SELECT ordinality AS place, columns, bloomgate.root((id, table_as_typed, table_folded, columns)) AS root,
                ('bloomgate_' || to_hex(id))::name AS logger,
                to_regproc('bloomgate.bloomgate_' || to_hex(id))::oid AS logger_oid
-        FROM unnest(sources) WITH ORDINALITY ORDER BY ordinality OFFSET 0) named,
-       bloomgate.traits(root, columns, logger, logger_oid)
+        FROM unnest(sources) WITH ORDINALITY OFFSET 0) named,
+       LATERAL (SELECT sum(hashtextextended(concat(attnum, '/', xmin), 0))::text AS layout FROM pg_attribute
+                WHERE attrelid = root AND attnum > 0) all_columns
 $$;
 
-CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE sql STABLE
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-  SELECT fingerprint FROM bloomgate.survey(ARRAY[source])
-$$;
-
--- Tells this server process from any other, also across a crash or a failover behind a pooler.
-CREATE OR REPLACE FUNCTION bloomgate.backend() RETURNS bigint LANGUAGE sql STABLE AS $$
-  SELECT (date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint + pg_backend_pid()
-$$;
-
--- What is new since a snapshot, as lines of COPY's text format:
---   format, backend, snapshot, epoch, horizon, a prepared transaction from before the epoch
---   "m", message                           for each message, oldest first
---   "s", fingerprint, overflowed, layout   for each source, followed by
---   delta, key                             for each of its changes
--- The layout differs once any column is added, dropped, renamed or altered. That changes every row, but no key.
-CREATE OR REPLACE FUNCTION bloomgate.report(since pg_snapshot, sources bloomgate.watched_source[], max_changes integer)
-RETURNS text LANGUAGE plpgsql STABLE
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
-SET lock_timeout = '1s' AS $$
-DECLARE
-  until pg_snapshot := pg_current_snapshot();
+CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-  since := coalesce(since, until);
-  -- One statement for all sources, since starting a statement is most of its cost. It locks the log against TRUNCATE
-  -- before it reads the state.
-  RETURN concat_ws(E'\t', bloomgate.feed_format(), bloomgate.backend(), until,
-    (SELECT concat_ws(E'\t', epoch, horizon,
-                      (SELECT min(x::text) FROM unnest(prepared) x WHERE NOT pg_visible_in_snapshot(x, until)))
-     FROM bloomgate.valid_state))
-  || array_to_string(ARRAY(SELECT E'\nm\t' || key FROM bloomgate.changes(0, since, until) ORDER BY xid), '')
-  || array_to_string(ARRAY(
-    SELECT concat(E'\ns\t', fingerprint, E'\t', total > max_changes OR max_changes = 0, E'\t',
-      (SELECT sum(hashtextextended(concat(attnum, '/', xmin), 0)) FROM pg_attribute
-       WHERE attrelid = root AND attnum > 0),
-      CASE WHEN total <= max_changes THEN lines END)
-    FROM bloomgate.survey(sources) watched, LATERAL (
-      SELECT count(*) AS total,
-        string_agg(concat(E'\n', delta, E'\t', replace(replace(key, E'\\', E'\\\\'), E'\n', E'\\n')), '') AS lines
-      FROM (SELECT delta, key FROM bloomgate.changes(watched.id, since, until)
-            LIMIT CASE WHEN max_changes = 0 THEN 0 WHEN watched.columns = '{}' THEN 1 ELSE max_changes + 1 END) batch
-    ) logged
-    ORDER BY place), '');
+  RETURN (SELECT fingerprint FROM bloomgate.survey(ARRAY[source]));
 END
 $$;
 
--- NULL if no transaction has ended since the same backend last reported. That case reads no table, and the
--- arguments stay text until they are needed, because it runs thousands of times a second.
-CREATE OR REPLACE FUNCTION bloomgate.poll(since text, backend bigint, sources text, max_changes integer)
-RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- Tells this database on this server from any other that a pooler or a name may lead to.
+CREATE OR REPLACE FUNCTION bloomgate.server() RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT concat((date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint, '.', oid)
+  FROM pg_database WHERE datname = current_database()
+$$;
+
+-- Declared IMMUTABLE so that it runs when its caller is planned, and not again.
+CREATE OR REPLACE FUNCTION bloomgate.plan_id() RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-  IF pg_current_snapshot()::text = since AND bloomgate.backend() = backend THEN RETURN NULL; END IF;
-  RETURN bloomgate.report(nullif(since, '')::pg_snapshot, sources::bloomgate.watched_source[], max_changes);
+  RETURN concat(bloomgate.server(), ' ', gen_random_uuid());
+END
+$$;
+
+-- The feed's state and what is new since a snapshot, all as of one snapshot. The first row's key has these lines:
+--   format, server, read-only, snapshot, epoch, horizon, a prepared transaction from before the epoch
+--   fingerprint, layout   for each source
+-- Log rows follow. A table with more than `max_changes` has instead one row without a transaction.
+CREATE OR REPLACE FUNCTION bloomgate.report(since pg_snapshot, sources bloomgate.watched_source[], max_changes integer)
+RETURNS SETOF bloomgate.change_log LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET row_security = off SET lock_timeout = '1s' AS $$
+DECLARE
+  until  pg_snapshot := pg_current_snapshot();
+  wanted bigint[] := 0::bigint || ARRAY(SELECT DISTINCT id FROM unnest(sources));
+  total  bigint;
+  writer record;
+BEGIN
+  -- This also locks the log against TRUNCATE before the state is read.
+  SELECT count(*) INTO total FROM (SELECT FROM bloomgate.changes(since, until) LIMIT max_changes) bounded;
+  RETURN QUERY SELECT NULL::xid8, NULL::bigint, NULL::smallint,
+    concat_ws(E'\t', bloomgate.feed_format(), bloomgate.server(), current_setting('default_transaction_read_only'), until,
+      (SELECT concat_ws(E'\t', epoch, horizon,
+                        (SELECT min(x::text) FROM unnest(prepared) x WHERE NOT pg_visible_in_snapshot(x, until)))
+       FROM bloomgate.valid_state))
+    || array_to_string(ARRAY(SELECT concat(E'\n', fingerprint, E'\t', layout) FROM bloomgate.survey(sources)
+                             ORDER BY place), '');
+  IF since IS NULL THEN
+    RETURN;
+  ELSIF max_changes = 0 THEN
+    RETURN QUERY SELECT NULL::xid8, id, NULL::smallint, NULL::text FROM unnest(wanted) id;
+  ELSIF total < max_changes THEN
+    RETURN QUERY SELECT * FROM bloomgate.changes(since, until);
+  ELSE
+    FOR writer IN SELECT * FROM bloomgate.writers(since, until) WHERE source = ANY (wanted) LOOP
+      SELECT count(*) INTO total FROM (
+        SELECT FROM bloomgate.change_log WHERE xid = ANY (writer.xids) AND source = writer.source
+        LIMIT max_changes + 1) bounded;
+      IF total > max_changes THEN
+        RETURN QUERY SELECT NULL::xid8, writer.source, NULL::smallint, NULL::text;
+      ELSE
+        RETURN QUERY SELECT xid, source, delta, bloomgate.sendable(key) FROM bloomgate.change_log
+                     WHERE xid = ANY (writer.xids) AND source = writer.source;
+      END IF;
+    END LOOP;
+  END IF;
+END
+$$;
+
+-- Runs a gateway's statement behind a pooler, where each call may reach another backend. It gives no rows if this
+-- backend has yet to prepare it and `statement` is NULL.
+CREATE OR REPLACE FUNCTION bloomgate.run_prepared(id text, since text, statement text DEFAULT NULL)
+RETURNS SETOF bloomgate.change_log LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET row_security = off SET lock_timeout = '1s' AS $$
+DECLARE
+  unused text;
+BEGIN
+  RETURN QUERY EXECUTE format('EXECUTE %I(%L)', 'bloomgate_' || id, since);
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN  -- which is how a missing statement is reported here
+  IF EXISTS (SELECT FROM pg_prepared_statements WHERE name = 'bloomgate_' || id) THEN RAISE; END IF;
+  IF statement IS NULL THEN RETURN; END IF;
+  FOR unused IN SELECT name FROM pg_prepared_statements WHERE name ^@ 'bloomgate_' ORDER BY prepare_time DESC OFFSET 31
+  LOOP
+    EXECUTE format('DEALLOCATE %I', unused);
+  END LOOP;
+  EXECUTE format('PREPARE %I AS %s', 'bloomgate_' || id, statement);
+  RETURN QUERY SELECT * FROM bloomgate.run_prepared(id, since);
 END
 $$;

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import select
 import signal
 import threading
@@ -26,7 +27,9 @@ DEFAULT_SETTINGS = {
 
 
 def postgres_program(name: str) -> Path:
-    """A program, such as pg_dump, of the newest installed server."""
+    """A program, such as pg_dump, from $BLOOMGATE_POSTGRES_BIN or else of the newest installed server."""
+    if folder := os.environ.get("BLOOMGATE_POSTGRES_BIN"):
+        return Path(folder) / name
     servers = list(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
     if not servers:
         raise FileNotFoundError("the postgresql package is not installed")

@@ -65,7 +65,7 @@ struct Registry::Impl {
             lookups, WatchList::Hooks{[this](std::shared_ptr<KeySet> key_set) { scheduler.add(std::move(key_set)); },
                                       [this](const Watches& watches) { poller.follow(watches); }})),
         command_bus(options, *watch_list, poller, scheduler) {
-    log_keeper.start(poller.board());
+    log_keeper.start([this] { return poller.status(); });
   }
 
   std::shared_ptr<Lookups> lookups;

@@ -4,7 +4,20 @@
 
 #include <utility>
 
+#include "base/log.hpp"
+
 namespace bloomgate::keyset {
+
+void log_failure_of(std::string_view what, const std::function<void()>& work) noexcept {
+  try {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      log::error("{} failed: {}", what, error.what());
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): there is no memory even for the log's line
+  }
+}
 
 TaskThread::TaskThread(const char* name) : thread_([this] { run(); }) {
   pthread_setname_np(thread_.native_handle(), name);
@@ -38,7 +51,7 @@ void TaskThread::run() {
     } else {
       auto task = std::move(tasks_.extract(tasks_.begin()).mapped());
       lock.unlock();
-      std::exchange(task, nullptr)();
+      log_failure_of("a background task", std::exchange(task, nullptr));
       lock.lock();
     }
   }

@@ -4,13 +4,17 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <string_view>
 #include <thread>
 
 #include "base/clock.hpp"
 
 namespace bloomgate::keyset {
 
-// Runs tasks that may block, one at a time, in the order in which they fall due.
+// For the top of a thread, where an exception would end the process.
+void log_failure_of(std::string_view what, const std::function<void()>& work) noexcept;
+
+// Runs tasks that may block, one at a time, in the order in which they fall due. One that throws is logged.
 class TaskThread {
  public:
   explicit TaskThread(const char* name);

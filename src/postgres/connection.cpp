@@ -1,162 +1,117 @@
 #include "postgres/connection.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
+#include <map>
+#include <mutex>
 #include <optional>
-#include <pqxx/pqxx>
 #include <utility>
 
-#include "postgres/connector.hpp"
+#include "postgres/session.hpp"
 #include "postgres/watchdog.hpp"
 
 namespace bloomgate::postgres {
 namespace {
 
-// libpqxx takes over a connection that libpq opened. COPY and deadlines need the handle, which it would hide.
-#if PQXX_VERSION_MAJOR >= 7
-class Client {
+// A name can come to mean another server while the old one stays up.
+constexpr Duration kLongestSession = 5min;
+constexpr Duration kShortestSession = 1s;  // on a server that is not the primary
+
+// A role or a client may ask for read-only transactions. A whole server or database that does has been retired.
+constexpr std::string_view kWhereAmI = R"(
+  SELECT pg_is_in_recovery(),
+         CASE WHEN current_setting('default_transaction_read_only')::boolean THEN
+           (SELECT source NOT IN ('user', 'database user', 'client', 'session') FROM pg_settings
+            WHERE name = 'default_transaction_read_only') END,
+         concat(date_part('epoch', pg_postmaster_start_time()), '/', oid), quote_ident(current_user)
+  FROM pg_database WHERE datname = current_database())";
+
+// Where one connection string was last seen to lead. When that changes, every session that it opened is outdated.
+class Destination {
  public:
-  explicit Client(Handle handle) : connection_(pqxx::connection::seize_raw_connection(handle.release())) {}
-  pqxx::connection& get() { return connection_; }
+  static Destination& of(const std::string& connection_string) {
+    static std::mutex mutex;
+    static std::map<std::string, Destination> all;
+    const std::lock_guard lock(mutex);
+    return all[connection_string];
+  }
+
+  std::uint64_t moves() const { return moves_; }
+
+  std::uint64_t note(const std::string& server) {
+    const std::lock_guard lock(mutex_);
+    const auto before = std::exchange(server_, server);
+    return before && *before != server ? ++moves_ : moves_.load();
+  }
 
  private:
-  pqxx::connection connection_;
-};
-#else
-// It gives its handle out once, so libpqxx 6 cannot reconnect unasked.
-class LendOnce : public pqxx::connectionpolicy {
- public:
-  explicit LendOnce(Handle owned) : connectionpolicy(""), owned_(std::move(owned)) {}
-  handle do_startconnect(handle current) override { return std::exchange(lent_, true) ? current : owned_.get(); }
-  handle do_disconnect(handle) noexcept override { return nullptr; }
-
- private:
-  Handle owned_;
-  bool lent_ = false;
-};
-
-class Client : private LendOnce, private pqxx::connection_base {
- public:
-  explicit Client(Handle owned) : LendOnce(std::move(owned)), connection_base(static_cast<LendOnce&>(*this)) { init(); }
-  ~Client() override { close(); }
-  pqxx::connection_base& get() { return *this; }
-};
-#endif
-
-class Session {
- public:
-  explicit Session(Handle owned) : handle(owned.get()), client(std::move(owned)) {
-    if (socket = fcntl(PQsocket(handle), F_DUPFD_CLOEXEC, 0); socket < 0) throw Outage("out of file descriptors");
-    PQsetErrorVerbosity(handle, PQERRORS_TERSE);
-    PQsetNoticeProcessor(
-        handle, [](void*, const char*) {}, nullptr);
-  }
-  ~Session() { close(socket); }
-
-  PGconn* handle;
-  Client client;
-  int socket = -1;  // our own copy: libpq closes its one on failure, and the number may then be another's
-  std::optional<bool> serializable;
-};
-
-[[noreturn]] void throw_server_error(const std::string& message, const std::string& sqlstate) {
-  // Unsupported; several rows; bad data; a write when read-only; dependent objects; no schema; syntax, names and
-  // privileges; RAISE.
-  constexpr std::array<std::string_view, 8> kLasting{"0A", "21", "22", "25006", "2B", "3F", "42", "P0"};
-  if (std::ranges::any_of(kLasting, [&](auto prefix) { return sqlstate.starts_with(prefix); })) {
-    throw Refusal(message, sqlstate);
-  }
-  throw Setback("PostgreSQL: " + message, sqlstate);
-}
-
-Result execute(Session& session, const std::string& sql) {
-  pqxx::nontransaction statements(session.client.get());
-  const pqxx::result answer = statements.exec(sql);
-  Result result;
-  const auto columns = answer.columns();
-  for (pqxx::row::size_type i = 0; i < columns; ++i) result.types.push_back(answer.column_type(i));
-  result.rows.reserve(answer.size());
-  for (const auto& fields : answer) {
-    Row& row = result.rows.emplace_back();
-    row.reserve(columns);
-    for (const auto& field : fields) row.emplace_back(field.c_str(), field.size());
-  }
-  return result;
-}
-
-void expect_status(PGconn* handle, PGresult* raw_result, ExecStatusType expected) {
-  const std::unique_ptr<PGresult, decltype(&PQclear)> result(raw_result, PQclear);
-  if (PQresultStatus(raw_result) == expected) return;
-  const char* sqlstate = PQresultErrorField(raw_result, PG_DIAG_SQLSTATE);
-  throw_server_error(one_line(PQerrorMessage(handle)), sqlstate != nullptr ? sqlstate : "");
-}
-
-void stream_copy(PGconn* handle, const std::string& query, const std::function<void(std::string_view)>& on_line) {
-  expect_status(handle, PQexec(handle, ("COPY (" + query + ") TO STDOUT").c_str()), PGRES_COPY_OUT);
-  char* line = nullptr;
-  for (int size = 0; (size = PQgetCopyData(handle, &line, 0)) > 0;) {
-    const std::unique_ptr<char, decltype(&PQfreemem)> owner(line, PQfreemem);
-    on_line(std::string_view(line, static_cast<std::size_t>(size) - 1));
-  }
-  // Only this tells a whole stream from one that was cut off.
-  expect_status(handle, PQgetResult(handle), PGRES_COMMAND_OK);
-  while (PGresult* rest = PQgetResult(handle)) PQclear(rest);
-}
-
-struct ConnectionLost : Outage {
-  using Outage::Outage;
+  std::mutex mutex_;
+  std::optional<std::string> server_;
+  std::atomic<std::uint64_t> moves_{0};
 };
 
 }  // namespace
 
 struct Connection::Impl {
+  Destination& destination;
   Connector connector;
   Alarm alarm;
-  std::unique_ptr<Session> session;
   std::atomic<Instant> deadline;
   std::atomic<bool> interrupted = false;
+  Duration renewal = 0s;
+  std::optional<std::chrono::milliseconds> lock_timeout;
 
-  explicit Impl(std::string connection_string) : connector(std::move(connection_string)) {}
+  std::unique_ptr<Session> session;  // the rest is about this
+  std::uint64_t number = 0;
+  std::uint64_t moves = 0;
+  Instant opened;
+  bool was_primary = false;
+
+  explicit Impl(std::string connection_string)
+      : destination(Destination::of(connection_string)), connector(std::move(connection_string)) {}
 
   void throw_if_over() const {
     if (interrupted) throw Outage("the call to PostgreSQL was interrupted");
     if (steady_now() >= deadline.load()) throw Outage("PostgreSQL did not answer in time");
   }
 
+  bool is_outdated() const { return moves != destination.moves() || steady_now() - opened > kLongestSession; }
+
   void open() {
     throw_if_over();
+    if (session && session->is_idle() && is_outdated()) session.reset();
     if (session) return;
-    try {
-      session = std::make_unique<Session>(connector.connect(deadline));
-    } catch (const pqxx::failure& error) {
-      throw Outage("cannot connect to PostgreSQL: " + one_line(error.what()));
-    }
+    moves = destination.moves();
+    session = std::make_unique<Session>(connector.connect(deadline));
+    ++number;
+    opened = steady_now();
+    was_primary = false;
     // Such a database holds any bytes, and one that is not UTF-8 must not fail a whole poll.
-    const char* encoding = PQparameterStatus(session->handle, "server_encoding");
+    const char* encoding = PQparameterStatus(session->handle(), "server_encoding");
     if (encoding != nullptr && std::string_view(encoding) == "SQL_ASCII") {
-      guarded([&] { PQsetClientEncoding(session->handle, "SQL_ASCII"); });
+      guarded([&] { PQsetClientEncoding(session->handle(), "SQL_ASCII"); });
     }
   }
 
-  // Runs `call` under the deadline, and turns its failures into ours.
+  // Runs `call` under the deadline, and drops a session that its failure has left unfit.
   template <class Call>
   void guarded(Call call) {
-    alarm.arm(session->socket, deadline);
+    alarm.arm(session->socket(), deadline);
     if (interrupted) alarm.move_to(steady_now());
     try {
       call();
+    } catch (const ConnectionLost&) {
+      fail(true);
     } catch (...) {
-      fail();
+      fail(PQstatus(session->handle()) != CONNECTION_OK);
     }
     if (alarm.disarm()) {
       session.reset();
       throw_late();
     }
+    if (renewal != 0s) deadline = steady_now() + renewal;
   }
 
   [[noreturn]] void throw_late() const {
@@ -165,30 +120,32 @@ struct Connection::Impl {
   }
 
   // While an exception is being handled.
-  [[noreturn]] void fail() {
+  [[noreturn]] void fail(bool lost) {
     const bool late = alarm.disarm();
-    const bool lost = PQstatus(session->handle) != CONNECTION_OK;
-    const std::string reason = one_line(PQerrorMessage(session->handle));
-    if (late || PQtransactionStatus(session->handle) != PQTRANS_IDLE) session.reset();
+    const std::string reason = one_line(PQerrorMessage(session->handle()));
+    if (late || lost || !session->is_idle()) session.reset();
     if (late) throw_late();
     if (lost) throw ConnectionLost("lost the connection to PostgreSQL: " + reason);
-    try {
-      throw;
-    } catch (const pqxx::insufficient_privilege&) {
-      throw_server_error(reason, "42501");  // libpqxx 6 leaves the SQLSTATE out
-    } catch (const pqxx::sql_error& error) {
-      throw_server_error(reason, error.sqlstate());
-    } catch (const pqxx::failure& error) {
-      session.reset();
-      throw Outage("PostgreSQL: " + one_line(error.what()));
-    }
+    throw;
   }
 
-  Result run(const std::string& sql) {
-    open();
-    Result result;
-    guarded([&] { result = execute(*session, sql); });
-    return result;
+  void drop_answers() {
+    while (session && session->unanswered() > 0) guarded([&] { session->receive(); });
+  }
+
+  template <class Answer>
+  Answer run(Answer (Session::*call)(const std::string&), const std::string& sql) {
+    drop_answers();
+    for (bool may_repeat = session && session->is_idle();; may_repeat = false) {
+      try {
+        open();
+        Answer answer;
+        guarded([&] { answer = (*session.*call)(sql); });
+        return answer;
+      } catch (const ConnectionLost&) {
+        if (!may_repeat) throw;
+      }
+    }
   }
 };
 
@@ -202,6 +159,15 @@ void Connection::set_deadline(Instant deadline) {
   if (impl_->interrupted) impl_->alarm.move_to(steady_now());
 }
 
+void Connection::set_timeout_for_each_call(Duration timeout) {
+  impl_->renewal = timeout;
+  impl_->deadline = steady_now() + timeout;
+}
+
+void Connection::set_lock_timeout(std::chrono::milliseconds timeout) {
+  impl_->lock_timeout = timeout;
+}
+
 void Connection::interrupt() {
   impl_->interrupted = true;
   impl_->connector.interrupt();
@@ -209,40 +175,99 @@ void Connection::interrupt() {
 }
 
 Result Connection::run(const std::string& sql) {
-  const bool was_idle = impl_->session && PQtransactionStatus(impl_->session->handle) == PQTRANS_IDLE;
-  try {
-    return impl_->run(sql);
-  } catch (const ConnectionLost&) {
-    if (!was_idle) throw;
-  }
-  return impl_->run(sql);
+  return impl_->run(&Session::execute, sql);
+}
+
+Rows Connection::query(const std::string& sql) {
+  return impl_->run(&Session::query, sql);
 }
 
 void Connection::copy(const std::string& query, const std::function<void(std::string_view)>& on_line) {
   impl_->open();
-  impl_->guarded([&] { stream_copy(impl_->session->handle, query, on_line); });
+  impl_->guarded([&] { impl_->session->copy(query, on_line); });
 }
 
 Result Connection::run_limited(const std::string& sql) {
-  return run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;" + server_timeout() + sql);
+  return run(limits() + sql);
+}
+
+Result Connection::run_writing(const std::string& sql) {
+  return run_limited("SET TRANSACTION READ WRITE;" + sql);
+}
+
+std::string Connection::limits() const {
+  return "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;" + server_timeout();
 }
 
 std::string Connection::server_timeout() const {
   const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(impl_->deadline.load() - steady_now());
   const auto allowed = std::clamp<std::chrono::milliseconds>(left - std::min(left / 5, 500ms), 1ms, 24h);
-  return fmt::format("SET LOCAL statement_timeout = {};", allowed.count());
+  std::string sql = fmt::format("SET LOCAL statement_timeout = {};", allowed.count());
+  if (impl_->lock_timeout) sql += fmt::format("SET LOCAL lock_timeout = {};", impl_->lock_timeout->count());
+  return sql;
 }
 
-bool Connection::defaults_to_serializable() {
-  if (!impl_->session || !impl_->session->serializable) {
-    const bool serializable = run("SHOW default_transaction_isolation").value() == "serializable";
-    impl_->session->serializable = serializable;
+void Connection::send(const Request& request) {
+  if (!impl_->session) throw ConnectionLost("lost the connection to PostgreSQL");
+  impl_->throw_if_over();
+  impl_->guarded([&] { impl_->session->send(request); });
+}
+
+Rows Connection::receive() {
+  Rows rows;
+  impl_->guarded([&] { rows = impl_->session->receive(); });
+  return rows;
+}
+
+std::size_t Connection::unanswered() const {
+  return impl_->session ? impl_->session->unanswered() : 0;
+}
+
+void Connection::drop_answers() {
+  impl_->drop_answers();
+}
+
+bool Connection::has_answer() {
+  return impl_->session->has_answer();
+}
+
+int Connection::socket() const {
+  return impl_->session ? impl_->session->socket() : -1;
+}
+
+std::uint64_t Connection::session() const {
+  return impl_->session && !impl_->is_outdated() ? impl_->number : 0;
+}
+
+ServerFacts Connection::server() {
+  impl_->open();
+  return {PQserverVersion(impl_->session->handle()), PQbackendPID(impl_->session->handle())};
+}
+
+void Connection::require_primary() {
+  const auto is_primary = [](const Row& row) { return row[0] != "t" && row[1] != "t"; };
+  Row row = run(std::string(kWhereAmI)).rows.at(0);
+  if (!is_primary(row) && (impl_->was_primary || steady_now() - impl_->opened > kShortestSession)) {
+    abandon();  // a new session may find the primary, among several hosts or behind a name
+    row = run(std::string(kWhereAmI)).rows.at(0);
   }
-  return *impl_->session->serializable;
+  impl_->was_primary = is_primary(row);
+  impl_->moves = impl_->destination.note(impl_->was_primary ? row[2] : "");
+  if (row[0] == "t") {
+    throw SetupError(
+        "PostgreSQL is a standby, which has no change feed and may lag: connect to the primary, or set \"feed\": "
+        "\"none\"");
+  }
+  if (row[1] == "t") {
+    throw SetupError(fmt::format(
+        "PostgreSQL is read-only by default, as a former primary is after a switchover: connect to the primary. If "
+        "writes do come here, run ALTER ROLE {} SET default_transaction_read_only = off",
+        row[3]));
+  }
 }
 
 bool Connection::in_transaction() const {
-  return impl_->session && PQtransactionStatus(impl_->session->handle) == PQTRANS_INTRANS;
+  return impl_->session && PQtransactionStatus(impl_->session->handle()) == PQTRANS_INTRANS;
 }
 
 void Connection::abandon() {
@@ -250,7 +275,10 @@ void Connection::abandon() {
 }
 
 Transaction::Transaction(Connection& connection, std::string_view mode) : connection_(connection) {
-  connection.run(fmt::format("BEGIN {}; {}", mode, connection.server_timeout()));
+  // From PostgreSQL 17 on, a role may limit whole transactions. Ours have deadlines of their own.
+  const char* unlimited = connection.server().version >= 170000 ? "SET LOCAL transaction_timeout = 0;" : "";
+  connection.run(
+      fmt::format("BEGIN {}; SET LOCAL row_security = off; {}{}", mode, unlimited, connection.server_timeout()));
 }
 
 Transaction::~Transaction() {

@@ -5,11 +5,16 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "base/text.hpp"
 #include "postgres/connection.hpp"
+#include "postgres/key_text.hpp"
+#include "postgres/log_reader.hpp"
+#include "postgres/quick_poll.hpp"
 #include "postgres/report.hpp"
+#include "postgres/snapshot.hpp"
 #include "postgres/sql_text.hpp"
 
 namespace bloomgate::postgres {
@@ -17,10 +22,15 @@ namespace {
 
 constexpr std::uint64_t kPruneBatch = 200'000;
 constexpr std::string_view kStatementTimeout = "57014";
+constexpr int kMaxAttempts = 20;
+constexpr std::size_t kMaxCheckedPlans = 1000;
+// Some mends, such as a grant, alter no watched table. Nor does a direct write to the catalog.
+constexpr Duration kProblemRecheck = 1s;
+constexpr Duration kCatalogRecheck = 30s;
 
-std::string changes_between(std::string_view source_id, const Cursor& from, const Cursor& to) {
-  return fmt::format("bloomgate.changes({}, {}, {})", source_id,
-                     literal(from.snapshot.empty() ? "1:1:" : from.snapshot), literal(to.snapshot));
+std::string changes_between(const Cursor& from, const Cursor& to) {
+  return fmt::format("bloomgate.changes({}, {})", literal(from.snapshot.empty() ? "1:1:" : from.snapshot),
+                     literal(to.snapshot));
 }
 
 std::uint64_t number(const std::string& text) {
@@ -37,101 +47,176 @@ enum class Pace {
 
 }  // namespace
 
+// A poll is quick if a report has been made since its plan was, and nothing else calls for one.
 struct Feed::Impl {
   Connection connection;
+  QuickPoll quick{connection};
   bool checked = false;
-  std::map<Source, Binding> known;  // kept across failures, so that many sources can be bound under short deadlines
+  std::map<Source, Binding> known;  // kept across failures
 
   std::vector<Source> sources;  // of the last poll, as are the next four
   std::vector<Binding> bindings;
   std::string argument;  // empty: the bindings are outdated
+  LogReader reader;
   Cursor cursor;
-  std::string backend;
+
+  Report last;  // without its changes
+  std::set<std::string, std::less<>> checked_plans;
+  Instant next_report;
   Pace pace = Pace::normal;
-  Instant next_recheck;
 
   explicit Impl(std::string connection_string) : connection(std::move(connection_string)) {}
 
-  // Runs `call` by the deadline. If the server refuses it, finds out why.
+  // Runs `call` under the timeout. If the server refuses it, finds out why.
   template <class Call>
   auto within(Duration timeout, Call call) {
-    connection.set_deadline(steady_now() + timeout);
+    connection.set_timeout_for_each_call(timeout);
     if (!checked) require_feed(connection);
     checked = true;
     try {
       return call();
     } catch (const Refusal& refusal) {
       checked = false;
-      known.clear();
-      argument.clear();
+      forget_bindings();
       require_feed(connection);
       throw SetupError(fmt::format("the change feed failed ({}): run \"bloomgate install\"", refusal.what()));
     }
   }
 
+  void forget_bindings() {
+    known.clear();
+    argument.clear();
+  }
+
+  const Binding& bind(const Source& source) {
+    if (!known.contains(source)) {
+      Transaction transaction(connection, Transaction::kSnapshot);
+      Binding binding = bind_source(connection, source);
+      transaction.commit();
+      known[source] = std::move(binding);
+    }
+    return known[source];
+  }
+
   void bind_sources() {
     std::erase_if(known, [&](const auto& entry) { return std::ranges::count(sources, entry.first) == 0; });
     bindings.clear();
-    for (const Source& source : sources) {
-      if (!known.contains(source)) {
-        Transaction transaction(connection, Transaction::kSnapshot);
-        known[source] = bind_source(connection, source);
-        transaction.commit();
-      }
-      bindings.push_back(known[source]);
-    }
+    for (const Source& source : sources) bindings.push_back(bind(source));
+    connection.drop_answers();
+    reader = LogReader(bindings);
+    quick.watch(bindings);
+    checked_plans.clear();
     argument = sources_argument(bindings);
-    backend.clear();
   }
 
-  void recheck_unwatchable(Instant now) {
-    if (now < next_recheck) return;
-    next_recheck = now + 1s;
-    if (std::erase_if(known, [](const auto& entry) { return !entry.second.is_watchable; }) > 0) argument.clear();
+  void recheck_problems() {
+    for (std::size_t i = 0; i < bindings.size(); ++i) {
+      if (bindings[i].state.problem.empty()) continue;
+      known.erase(sources[i]);
+      const Binding& now = bind(sources[i]);
+      if (now.state.problem != bindings[i].state.problem || now.seen != bindings[i].seen) argument.clear();
+    }
   }
 
-  std::string ask(const Cursor& since) {
-    const Pace before = std::exchange(pace, Pace::failed);
-    const bool may_be_unmoved = !backend.empty() && since == cursor;
-    const std::string sql =
-        fmt::format("SELECT bloomgate.poll({},{},{},{})", literal(since.snapshot), may_be_unmoved ? backend : "0",
-                    argument, before == Pace::too_slow ? 0 : kMaxChangesPerPoll);
+  // Whether the last report still says all that the log does not, if nothing was altered.
+  bool can_rely_on_report(const Cursor& since) const {
+    return since.epoch != 0 && since.epoch == cursor.epoch && since.clock <= cursor.clock &&
+           last.poll.problem.empty() && steady_now() < next_report;
+  }
+
+  // Nothing if it takes a report. `plan` is then what that report will vouch for.
+  std::optional<Poll> try_quickly(const Cursor& since, std::string& plan) {
+    const Rows rows = quick.take(since.epoch == 0 ? "" : since.snapshot);
+    std::string_view heading = rows.at(0, 3);
+    const std::string_view snapshot = take_until(heading, '\t');
+    if (checked_plans.contains(heading) && can_rely_on_report(since) && rows.size() <= QuickPoll::kMaxRows) {
+      if (snapshot == since.snapshot && since == cursor) return Poll{};
+      Poll poll = last.poll;
+      poll.cursor = {since.epoch, std::string(snapshot), Snapshot(snapshot).clock()};
+      if (!reader.read(rows, since.snapshot, poll)) return poll;
+    }
+    plan = heading;
+    return std::nullopt;
+  }
+
+  Rows ask_for_report(const Cursor& since, Pace before) {
     try {
-      const bool is_plain = before == Pace::normal && !connection.defaults_to_serializable();
-      std::string text = (is_plain ? connection.run(sql) : connection.run_limited(sql)).value();
-      pace = Pace::normal;
-      return text;
+      return connection.query(fmt::format("{}SELECT * FROM bloomgate.report({}, {}, {})", connection.limits(),
+                                          since.epoch == 0 ? "NULL" : literal(since.snapshot), argument,
+                                          before == Pace::too_slow ? 0 : kMaxChangesPerPoll));
     } catch (const Setback& setback) {
       if (setback.sqlstate == kStatementTimeout && before != Pace::normal) pace = Pace::too_slow;
       throw;
     }
   }
 
-  // Nothing if a fingerprint has changed, so that a source must be bound again.
-  std::optional<Poll> try_poll(const Cursor& since) {
-    if (argument.empty()) bind_sources();
-    const std::string text = ask(since);
-    if (text.empty()) return Poll{};
+  // False if the report came from a session that has since been left.
+  bool check_server(const Report& report) {
+    if (report.server == last.server && report.is_read_only == last.is_read_only) return true;
+    const std::uint64_t session = connection.session();
+    checked = false;
+    connection.require_primary();
+    checked = true;
+    return connection.session() == session;
+  }
 
-    Report report = parse_report(text, bindings);
-    Poll& poll = report.poll;
+  // Nothing if a fingerprint has changed, so that a source must be bound again.
+  std::optional<Poll> try_report(const Cursor& since, const std::string& plan, Pace before) {
+    const Rows rows = ask_for_report(since, before);
+    Report report = parse_report(rows.at(0, 3), bindings.size());
+    if (!check_server(report)) return std::nullopt;
+    bool has_problem = false;
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (poll.states[i].fingerprint != bindings[i].seen) {
+      SourceState& state = report.poll.states[i];
+      if (state.fingerprint != bindings[i].seen) {
         known.erase(sources[i]);
         argument.clear();
       }
-      bindings[i].state.layout = poll.states[i].layout;
-      poll.states[i] = bindings[i].state;
+      bindings[i].state.layout = state.layout;
+      state = bindings[i].state;
+      has_problem |= !state.problem.empty();
     }
     if (argument.empty()) return std::nullopt;
 
-    if (poll.cursor.epoch == 0 || poll.cursor.epoch != since.epoch) {
-      poll.changes.assign(sources.size(), {});
-      poll.messages.clear();
+    if (report.poll.cursor.epoch != cursor.epoch || checked_plans.size() >= kMaxCheckedPlans) checked_plans.clear();
+    if (plan.starts_with(report.server + ' ')) checked_plans.insert(plan);
+    next_report = std::min(next_report, steady_now() + (has_problem ? kProblemRecheck : kCatalogRecheck));
+    last = std::move(report);
+    Poll poll = last.poll;
+    reader.read(poll.cursor.epoch == since.epoch ? rows : Rows(), {}, poll);
+    return poll;
+  }
+
+  Poll poll(const Cursor& since) {
+    const Pace before = pace;
+    bool may_repeat = true;
+    for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+      if (steady_now() >= next_report) {
+        if (!argument.empty()) recheck_problems();
+        checked_plans.clear();
+        next_report = Instant::max();
+      }
+      if (argument.empty()) bind_sources();
+      pace = Pace::failed;
+      std::optional<Poll> poll;
+      std::string plan;
+      try {
+        if (before == Pace::normal) poll = try_quickly(since, plan);
+      } catch (const ConnectionLost&) {  // perhaps while it was idle
+        if (!std::exchange(may_repeat, false)) throw;
+        continue;
+      } catch (const Refusal&) {  // perhaps a function that it names is gone
+        if (!std::exchange(may_repeat, false)) throw;
+        forget_bindings();
+        continue;
+      }
+      if (!poll) poll = try_report(since, plan, before);
+      if (!poll) continue;
+      pace = Pace::normal;
+      if (poll->moved) cursor = poll->cursor;
+      return std::move(*poll);
     }
-    cursor = poll.cursor;
-    backend = std::move(report.backend);
-    return std::move(poll);
+    throw Outage("the watched tables keep being altered");
   }
 };
 
@@ -144,12 +229,29 @@ Poll Feed::poll(const Cursor& since, std::span<const Source> sources, Duration t
     impl_->sources.assign(sources.begin(), sources.end());
     impl_->argument.clear();
   }
-  impl_->recheck_unwatchable(steady_now());
-  return impl_->within(timeout, [&] {
-    std::optional<Poll> poll;
-    while (!poll) poll = impl_->try_poll(since);
-    return std::move(*poll);
-  });
+  return impl_->within(timeout, [&] { return impl_->poll(since); });
+}
+
+void Feed::send_ahead(Duration timeout) {
+  if (impl_->pace != Pace::normal || impl_->argument.empty() || !impl_->can_rely_on_report(impl_->cursor)) return;
+  impl_->connection.set_timeout_for_each_call(timeout);
+  try {
+    impl_->quick.send(impl_->cursor.snapshot);
+  } catch (const Outage&) {
+    impl_->connection.abandon();  // poll() starts afresh, and reports what is wrong
+  }
+}
+
+std::size_t Feed::polls_ahead() const {
+  return impl_->connection.unanswered();
+}
+
+bool Feed::has_answer() {
+  return impl_->connection.has_answer();
+}
+
+int Feed::socket() const {
+  return impl_->connection.socket();
 }
 
 LogState Feed::replay(const Source& source, const Cursor& from, const Cursor& to, const ChangeHandler& on_change,
@@ -160,12 +262,17 @@ LogState Feed::replay(const Source& source, const Cursor& from, const Cursor& to
     const Binding binding = bind_source(connection, source);
     // An empty replay would pass for "nothing changed".
     if (!binding.state.problem.empty()) throw SetupError(binding.state.problem);
-    std::string key;
-    connection.copy("SELECT delta, key FROM " + changes_between(binding.id, from, to), [&](std::string_view line) {
-      const int count = parse_number<int>(take_until(line, '\t')).value_or(0);
-      decode_key(key, line, binding.columns);
-      on_change(key, count);
-    });
+    LogReader reader({&binding, 1});
+    const LogReader::Handler pass_on = [&](std::size_t, std::string_view key, int count) { on_change(key, count); };
+    std::string records;
+    connection.copy(
+        fmt::format("SELECT delta, key FROM {} WHERE source = {}", changes_between(from, to), binding.table),
+        [&](std::string_view line) {
+          const int delta = parse_number<int>(take_until(line, '\t')).value_or(0);
+          records.clear();
+          append_unescaped(records, line);
+          reader.read_row(binding.table, delta, records, pass_on);
+        });
     const Poll position = current_position(connection);
     transaction.commit();
     return LogState{position.cursor.epoch, position.horizon};
@@ -173,7 +280,8 @@ LogState Feed::replay(const Source& source, const Cursor& from, const Cursor& to
 }
 
 std::vector<Message> Feed::retained_messages(const Cursor& to, Duration timeout) {
-  const std::string sql = fmt::format("SELECT key FROM {} ORDER BY xid", changes_between("0", {}, to));
+  const std::string sql = fmt::format("SET LOCAL row_security = off; SELECT key FROM {} WHERE source = 0 ORDER BY xid",
+                                      changes_between({}, to));
   const Result result = impl_->within(timeout, [&] { return impl_->connection.run_limited(sql); });
   std::vector<Message> messages;
   messages.reserve(result.rows.size());
@@ -183,11 +291,11 @@ std::vector<Message> Feed::retained_messages(const Cursor& to, Duration timeout)
 
 void Feed::publish(const Message& message, Duration timeout) {
   const std::string sql = fmt::format("SELECT bloomgate.publish({})", literal(encode_message(message)));
-  impl_->within(timeout, [&] { impl_->connection.run_limited(sql); });
+  impl_->within(timeout, [&] { impl_->connection.run_writing(sql); });
 }
 
 void Feed::reseed(Duration timeout) {
-  impl_->within(timeout, [&] { impl_->connection.run_limited("SELECT bloomgate.reseed()"); });
+  impl_->within(timeout, [&] { impl_->connection.run_writing("SELECT bloomgate.reseed()"); });
 }
 
 std::uint64_t Feed::prune(Duration retention, Duration timeout) {
@@ -195,11 +303,17 @@ std::uint64_t Feed::prune(Duration retention, Duration timeout) {
   const std::string sql = fmt::format("SELECT bloomgate.prune('{:f} seconds', {})", to_seconds(retention), kPruneBatch);
   return impl_->within(timeout, [&] {
     std::uint64_t total = 0;
-    for (std::uint64_t deleted = kPruneBatch; deleted == kPruneBatch; total += deleted) {
-      deleted = number(impl_->connection.run_limited(sql).value());
+    for (std::uint64_t deleted = kPruneBatch; deleted > kPruneBatch / 2; total += deleted) {
+      deleted = number(impl_->connection.run_writing(sql).value());
     }
     return total;
   });
+}
+
+void Feed::look_for_primary(Duration timeout) {
+  impl_->connection.abandon();
+  impl_->connection.set_timeout_for_each_call(timeout);
+  impl_->connection.require_primary();
 }
 
 LogSize Feed::log_size(Duration timeout) {

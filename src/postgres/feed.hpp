@@ -65,21 +65,30 @@ struct LogSize {
   std::uint64_t estimated_rows = 0;
 };
 
-// The change feed, over one connection that is opened when needed. Calls block until their timeout, connecting
-// included. One thread at a time may use it, so give the fence a Feed of its own.
+// The change feed, over one connection that is opened when needed. Calls block; their timeout is for each round
+// trip, and for connecting. One thread at a time may use it, so give the fence a Feed of its own.
 // A missing feed, an unknown format, a lack of privileges and a standby are SetupErrors.
 class Feed {
  public:
-  static constexpr std::size_t kMaxChangesPerPoll = 10'000;  // for each source
+  static constexpr std::size_t kMaxChangesPerPoll = 200'000;  // rows of each table
 
   using ChangeHandler = std::function<void(std::string_view key, int count)>;
 
   explicit Feed(std::string connection_string);
   ~Feed();
 
-  // One round trip. Pass the last poll's cursor, or an empty one to get no changes. With other sources than last
-  // time, it always reports `moved`.
+  // One round trip, or a few after a schema change. Pass the last poll's cursor, or an empty one to get no changes.
+  // With other sources than last time, it always reports `moved`.
   Poll poll(const Cursor& since, std::span<const Source> sources, Duration timeout);
+
+  // Sends the next poll ahead, with the last one's cursor and sources, if that takes no waiting. Polls may overlap so:
+  // each call of poll() then gives what the oldest found, or something newer.
+  void send_ahead(Duration timeout);
+  // How many were sent ahead and are still to be given.
+  std::size_t polls_ahead() const;
+  // While there are any: whether the oldest is arriving. If not, socket() becomes readable first.
+  bool has_answer();
+  int socket() const;
 
   // Streams the source's changes that `to` sees and `from` does not. An empty `from` gives all that is retained.
   // Throws SetupError if the source has a problem.
@@ -98,6 +107,9 @@ class Feed {
 
   // Deletes changes older than `retention`, and returns how many. Any replica may call it, every minute or so.
   std::uint64_t prune(Duration retention, Duration timeout);
+
+  // Connects anew. If that leads to another server than before, so do all connections with this connection string.
+  void look_for_primary(Duration timeout);
 
   LogSize log_size(Duration timeout);
 

@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <set>
+#include <algorithm>
+#include <map>
 #include <thread>
 
 #include "base/hash.hpp"
@@ -17,9 +18,11 @@ constexpr std::string_view kSchema =
     "\n"
 #include "embedded/log.sql.inc"
     "\n"
+#include "embedded/triggers.sql.inc"
+    "\n"
 #include "embedded/poll.sql.inc"
     "\n"
-#include "embedded/triggers.sql.inc"
+#include "embedded/access.sql.inc"
     ;
 
 // The application's writes queue behind a lock that we wait for. The advisory lock keeps two installs apart.
@@ -29,13 +32,14 @@ constexpr std::string_view kLocking =
 
 constexpr Duration kStepTimeout = 30s;
 
-// SQL for the schema's comment. It changes with our scripts, and when an object is dropped or a function altered.
+// SQL for the schema's comment. It changes with our scripts, and when an object is dropped or altered.
 std::string seal() {
   return fmt::format(
       R"('bloomgate change feed {:016x}/' || hashtext(concat(
-    (SELECT string_agg(prosrc, '' ORDER BY proname) FROM pg_proc
-     WHERE pronamespace = to_regnamespace('bloomgate') AND prorettype <> 'trigger'::regtype),
-    (SELECT string_agg(relname, '' ORDER BY relname) FROM pg_class WHERE relnamespace = to_regnamespace('bloomgate')))))",
+    (SELECT string_agg(prosrc, '' ORDER BY proname, prosrc) FROM pg_proc
+     WHERE pronamespace = to_regnamespace('bloomgate') AND NOT proname ^@ 'bloomgate_'),
+    (SELECT string_agg(concat(relname, relrowsecurity, relreplident, tgenabled), '' ORDER BY relname, tgname)
+     FROM pg_class LEFT JOIN pg_trigger ON tgrelid = pg_class.oid WHERE relnamespace = to_regnamespace('bloomgate')))))",
       hash64(kSchema));
 }
 
@@ -57,11 +61,24 @@ std::string watch_step(const Source& source) {
                      array_literal(as_typed), array_literal(folded));
 }
 
+// One for each table, with the columns of all its keys.
+std::vector<std::string> watch_steps(const InstallRequest& request) {
+  std::map<std::string, std::vector<std::string>> tables;
+  for (const Source& source : request.sources) {
+    std::vector<std::string>& columns = tables[source.table];
+    for (const std::string& column : source.columns) {
+      if (std::ranges::count(columns, column) == 0) columns.push_back(column);
+    }
+  }
+  std::vector<std::string> steps;
+  steps.reserve(tables.size());
+  for (const auto& [table, columns] : tables) steps.push_back(watch_step({table, columns}));
+  return steps;
+}
+
 // What follows the schema. Each is a transaction, so that one table is locked at a time, and returns what it did.
 std::vector<std::string> later_steps(const InstallRequest& request) {
-  std::vector<std::string> steps;
-  for (const Source& source : std::set(request.sources.begin(), request.sources.end()))
-    steps.push_back(watch_step(source));
+  std::vector<std::string> steps = watch_steps(request);
   for (const auto& role : request.readers)
     steps.push_back(fmt::format("SELECT bloomgate.grant_reader({});\n", literal(role)));
   steps.emplace_back("SELECT bloomgate.grant_owners();\n");
@@ -74,7 +91,7 @@ class Migration {
  public:
   Migration(const std::string& connection_string, Duration patience)
       : connection_(connection_string), patience_(patience) {
-    require_primary(connection());
+    connection().require_primary();
   }
 
   Connection& connection() {
@@ -86,7 +103,7 @@ class Migration {
     const Instant give_up = steady_now() + patience_;
     for (;;) {
       try {
-        return connection().run_limited(std::string(kLocking) + step);
+        return connection().run_writing(std::string(kLocking) + step);
       } catch (const Setback& setback) {
         if (setback.sqlstate != "55P03") throw;
         if (steady_now() >= give_up) {
@@ -128,10 +145,15 @@ std::vector<std::string> install(const std::string& connection_string, const Ins
     migration.run(schema_step());
     done.emplace_back("set up the schema bloomgate, with the change log");
   }
-  for (const std::string& step : later_steps(request)) {
-    for (const Row& row : migration.run(step).rows) {
+  const auto run = [&](const std::string& step) {
+    const Result result = migration.run(step);
+    for (const Row& row : result.rows) {
       if (!row[0].empty()) done.push_back(row[0]);
     }
+    return result.rows.size();
+  };
+  for (const std::string& step : later_steps(request)) run(step);
+  while (run("SELECT bloomgate.upgrade_triggers(1)") > 0) {
   }
   return done;
 }
@@ -139,11 +161,12 @@ std::vector<std::string> install(const std::string& connection_string, const Ins
 std::string install_script(const InstallRequest& request) {
   std::vector<std::string> steps = later_steps(request);
   steps.insert(steps.begin(), schema_step());
+  steps.emplace_back("SELECT bloomgate.upgrade_triggers();\n");
   std::string script =
       "-- bloomgate's change feed. Run it as the tables' owner: psql -v ON_ERROR_STOP=1 -f FILE\n"
       "-- It is safe to run again, as you must if a lock times out.\n";
   for (const std::string& step : steps) {
-    script += fmt::format("\nBEGIN ISOLATION LEVEL READ COMMITTED;\n{}{}COMMIT;\n", kLocking, step);
+    script += fmt::format("\nBEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;\n{}{}COMMIT;\n", kLocking, step);
   }
   return script;
 }
@@ -161,7 +184,7 @@ bool uninstall(const std::string& connection_string, Duration patience) {
     throw SetupError(fmt::format("the table bloomgate.{} is not the change feed's: move it to another schema first",
                                  strangers.value()));
   }
-  for (const Row& row : migration.run("SELECT proname " + functions + "prorettype = 'trigger'::regtype").rows) {
+  for (const Row& row : migration.run("SELECT proname " + functions + "proname ^@ 'bloomgate_'").rows) {
     migration.run(fmt::format("DROP FUNCTION IF EXISTS bloomgate.{}() CASCADE", identifier(row[0])));
   }
   migration.run("DROP SCHEMA IF EXISTS bloomgate CASCADE");

@@ -18,7 +18,7 @@ struct InstallRequest {
 constexpr Duration kLockPatience = 60s;
 
 // Adds what is missing and mends what is broken, and returns a line for each thing done: none the second time.
-// Triggers for other sources stay, since another gateway may use them.
+// It upgrades an older format. Other sources stay watched, since another gateway may use them.
 std::vector<std::string> install(const std::string& connection_string, const InstallRequest& request,
                                  Duration patience = kLockPatience);
 

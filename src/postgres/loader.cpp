@@ -10,6 +10,7 @@
 #include "postgres/key_text.hpp"
 #include "postgres/load_guard.hpp"
 #include "postgres/report.hpp"
+#include "postgres/sql_text.hpp"
 #include "postgres/table.hpp"
 
 namespace bloomgate::postgres {
@@ -17,6 +18,11 @@ namespace {
 
 constexpr std::size_t kBatchKeys = 4096;
 constexpr std::size_t kBatchBytes = 1 << 20;
+
+// PostgreSQL 13 lacks this setting, and a server on Windows refuses it.
+constexpr std::string_view kStopWhenWeHangUp = R"(DO $$ BEGIN
+  PERFORM set_config('client_connection_check_interval', '500', true);
+EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN NULL; END $$)";
 
 // Gathers COPY's lines as keys, in buffers that are used again.
 class KeyBatch {
@@ -57,6 +63,7 @@ class Load {
     if (request_.has_feed) require_feed(connection_);
     tables_ = find_readable_tables(connection_, request_.sources);
 
+    await_tables();
     Transaction transaction(connection_, Transaction::kSnapshot);
     lock_tables();
     LoadGuard guard(connection_, watcher_, request_.silence_timeout);
@@ -84,21 +91,31 @@ class Load {
     return connection_.run(sql);
   }
 
+  std::int64_t silence_ms() const {
+    return std::chrono::duration_cast<std::chrono::milliseconds>(request_.silence_timeout).count();
+  }
+
+  // One at a time. To wait for one table while holding another could make a migration die of deadlock.
+  void await_tables() {
+    for (const Table& table : tables_) {
+      if (!table.can_have_feed()) continue;
+      query(
+          fmt::format("SET LOCAL lock_timeout = {}; LOCK ONLY {} IN ACCESS SHARE MODE", silence_ms() / 2, table.name));
+    }
+  }
+
   // Before the snapshot: a table that is rewritten after it would read as empty.
   void lock_tables() {
-    const auto silence = std::chrono::duration_cast<std::chrono::milliseconds>(request_.silence_timeout).count();
     std::string sql = fmt::format(
-        "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = "
-        "{};"
-        "SET LOCAL row_security = off; SET LOCAL jit = off;",
-        silence / 2, silence);
+        "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {}; "
+        "SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL jit = off;",
+        silence_ms() / 2, silence_ms());
     for (const Table& table : tables_) {
       // LOCK refuses materialized views and foreign tables.
-      if (table.can_have_feed() || table.kind == 'v') sql += fmt::format("LOCK {} IN ACCESS SHARE MODE;", table.name);
+      if (!table.can_have_feed() && table.kind != 'v') continue;
+      sql += fmt::format("LOCK {} IN ACCESS SHARE MODE NOWAIT;", table.name);
     }
-    // From PostgreSQL 14 on, a scan stops when we hang up.
-    query(sql +
-          "SELECT set_config(name, '500', true) FROM pg_settings WHERE name = 'client_connection_check_interval'");
+    query(sql.append(kStopWhenWeHangUp));
 
     auto locked = find_readable_tables(connection_, request_.sources);
     if (!std::ranges::equal(locked, tables_, {}, &Table::name, &Table::name)) {
@@ -137,11 +154,21 @@ class Load {
     census.cursor = position.cursor;
   }
 
+  // Text is sent as the log's is, so that both agree on a key that UTF-8 cannot express.
+  std::string key_columns(const Table& table) const {
+    std::vector<std::string> columns = table.quoted_columns();
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      if (request_.has_feed && table.key_types[i] == KeyType::text)
+        columns[i] = "bloomgate.sendable(" + columns[i] + ")";
+    }
+    return join(columns, ", ");
+  }
+
   // Picks from random pages if it can, and otherwise in one scan. Either way only the candidates are sorted.
   Result sample(const Table& table, std::uint64_t rows, std::uint64_t wanted) {
     const double share = static_cast<double>(wanted) / static_cast<double>(rows);
     const auto pick = [&](const std::string& candidates) {
-      return query(fmt::format("SELECT {} {} ORDER BY random() LIMIT {}", table.column_list(), candidates, wanted));
+      return query(fmt::format("SELECT {} {} ORDER BY random() LIMIT {}", key_columns(table), candidates, wanted));
     };
     if (table.can_have_feed()) {
       const double percent = std::min(100.0, 100 * 30 * share);
@@ -155,13 +182,12 @@ class Load {
     KeyBatch batch;
     for (const Table& table : tables_) {
       note_progress();
-      connection_.copy(fmt::format("SELECT {} {}", table.column_list(), table.keyed_rows()),
-                       [&](std::string_view line) {
-                         batch.add(line);
-                         if (!batch.full()) return;
-                         batch.flush(on_keys);
-                         note_progress();
-                       });
+      connection_.copy(fmt::format("SELECT {} {}", key_columns(table), table.keyed_rows()), [&](std::string_view line) {
+        batch.add(line);
+        if (!batch.full()) return;
+        batch.flush(on_keys);
+        note_progress();
+      });
     }
     batch.flush(on_keys);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -26,8 +27,13 @@ constexpr Duration kPausePerSharer = 150us;
 constexpr Duration kLongestPause = 2ms;
 // Catches the schema changes that do not make the old SQL fail.
 constexpr Duration kQueryLifetime = 5s;
+// A query that waits for one table holds a connection that other routes need, and locks that a migration may need.
+// So it soon gives up, and its spec's lookups wait in the queue for another try.
+constexpr std::chrono::milliseconds kLockTimeout = 5ms;
+constexpr Duration kPauseAfterLock = 50ms;
+constexpr std::string_view kLockNotAvailable = "55P03";
 
-struct Request {
+struct Lookup {
   std::string key;
   ExecutorPointer executor;
   LookupPool::Done done;
@@ -37,12 +43,12 @@ struct Request {
 // Lookups of one spec that will share a query, or else a listing.
 struct Batch {
   SpecPointer spec;
-  std::vector<Request> requests;
+  std::vector<Lookup> requests;
   std::function<void(Connection&)> listing;
 };
 
 // One task for each executor.
-void deliver(std::span<Request> requests, std::vector<LookupResult> results) {
+void deliver(std::span<Lookup> requests, std::vector<LookupResult> results) {
   std::map<ExecutorPointer, std::vector<std::pair<LookupPool::Done, LookupResult>>> groups;
   for (std::size_t i = 0; i < requests.size(); ++i) {
     groups[requests[i].executor].emplace_back(std::move(requests[i].done), std::move(results[i]));
@@ -54,7 +60,7 @@ void deliver(std::span<Request> requests, std::vector<LookupResult> results) {
   }
 }
 
-void fail(std::span<Request> requests, Status status, const std::string& reason) {
+void fail(std::span<Lookup> requests, Status status, const std::string& reason) {
   deliver(requests, std::vector<LookupResult>(requests.size(), {status, reason}));
 }
 
@@ -62,25 +68,31 @@ void fail(std::span<Request> requests, Status status, const std::string& reason)
 class Worker {
  public:
   explicit Worker(const LookupPool::Options& options)
-      : connection_(options.connection_string), timeout_(options.timeout) {}
+      : connection_(options.connection_string), timeout_(options.timeout) {
+    connection_.set_lock_timeout(kLockTimeout);
+  }
 
+  // Leaves in the batch the lookups that a locked table kept from being answered.
   void serve(Batch& batch) {
     if (batch.listing) return batch.listing(connection_);
     // The oldest sets the batch's deadline, so those with little time left would take the others down.
     const Instant soonest = steady_now() + timeout_ / 4;
-    const auto timely = std::ranges::find_if(batch.requests, [&](const Request& r) { return r.deadline >= soonest; });
+    const auto timely = std::ranges::find_if(batch.requests, [&](const Lookup& r) { return r.deadline >= soonest; });
     fail({batch.requests.begin(), timely}, Status::failed, "the lookup waited too long for a PostgreSQL connection");
-    const std::span<Request> requests(timely, batch.requests.end());
+    std::vector<Lookup> requests = std::exchange(batch.requests, {});
+    requests.erase(requests.begin(), timely);
     if (requests.empty()) return;
 
     std::vector<std::string_view> keys;
     keys.reserve(requests.size());
-    for (const Request& request : requests) keys.emplace_back(request.key);
+    for (const Lookup& request : requests) keys.emplace_back(request.key);
     connection_.set_deadline(requests.front().deadline);
     std::vector<LookupResult> results;
     try {
       results = look_up(batch.spec, keys);
     } catch (const std::exception& error) {
+      const auto* setback = dynamic_cast<const Setback*>(&error);
+      if (setback != nullptr && setback->sqlstate == kLockNotAvailable) return requests.swap(batch.requests);
       results.assign(keys.size(), {Status::failed, error.what()});
     }
     deliver(requests, std::move(results));
@@ -92,6 +104,7 @@ class Worker {
   struct Prepared {
     LookupQuery query;
     Instant expiry;
+    std::uint64_t session;
   };
 
   std::vector<LookupResult> look_up(const SpecPointer& spec, std::span<const std::string_view> keys) {
@@ -99,12 +112,16 @@ class Worker {
     std::erase_if(queries_, [&](const auto& entry) { return entry.second.expiry <= now; });
     if (const auto known = queries_.find(spec); known != queries_.end()) {
       try {
-        return known->second.query.run(connection_, keys);
-      } catch (const SetupError&) {
-        queries_.erase(known);
+        auto results = known->second.query.run(connection_, keys);
+        // Another session may lead to a server that is not the primary, which making the query finds out.
+        if (connection_.session() == known->second.session) return results;
+      } catch (const SetupError&) {  // NOLINT(bugprone-empty-catch): it is made again below
       }
+      queries_.erase(known);
     }
-    const auto made = queries_.emplace(spec, Prepared{LookupQuery(connection_, *spec), now + kQueryLifetime}).first;
+    LookupQuery query(connection_, *spec);
+    const auto made =
+        queries_.emplace(spec, Prepared{std::move(query), now + kQueryLifetime, connection_.session()}).first;
     return made->second.query.run(connection_, keys);
   }
 
@@ -115,48 +132,73 @@ class Worker {
 
 }  // namespace
 
-// Batches are served oldest first, so one that runs ends before the deadline of any that waits.
+// Batches are served oldest first, apart from those that a lock holds up.
 struct LookupPool::Impl {
   Options options;
   std::mutex mutex;
   std::condition_variable wake;
-  std::deque<Batch> queue;
+  std::list<Batch> queue;
   std::map<const LookupSpec*, Batch*> filling;  // each spec's newest batch in the queue
+  std::map<const LookupSpec*, Instant> locked;  // when each may be tried again; never, while it is being tried
   std::size_t queued = 0;
   bool stopping = false;
   Instant pause_until;
-  bool has_timekeeper = false;  // one thread waits out the pause, the others for work
+  Instant next_look = Instant::max();  // one thread waits for this, the others for work
   std::deque<Worker> workers;
   std::vector<std::thread> threads;
 
   // Only the newest batch is still filling, so only that is worth holding back.
-  bool is_due() const { return queue.size() > 1 || (!queue.empty() && steady_now() >= pause_until); }
+  Instant due_at(const Batch& batch) const {
+    if (stopping) return Instant::min();
+    if (const auto lock = locked.find(batch.spec.get()); lock != locked.end()) return lock->second;
+    return &batch == &queue.back() ? pause_until : Instant::min();
+  }
 
   // Nothing once the pool is stopping and the queue is empty.
   std::optional<Batch> take() {
     std::unique_lock lock(mutex);
-    while (!stopping && !is_due()) {
-      if (queue.empty() || std::exchange(has_timekeeper, true)) {
+    while (!stopping || !queue.empty()) {
+      const auto next = std::ranges::min_element(queue, {}, [this](const Batch& batch) { return due_at(batch); });
+      const Instant due = next == queue.end() ? Instant::max() : due_at(*next);
+      if (due <= steady_now()) return remove(next);
+      if (due >= next_look) {
         wake.wait(lock);
         continue;
       }
-      wake.wait_until(lock, Instant(pause_until));
-      has_timekeeper = false;
+      next_look = due;
+      wake.wait_until(lock, due);
+      if (next_look == due) next_look = Instant::max();
     }
-    if (queue.empty()) return std::nullopt;
-    if (queue.size() > 1) wake.notify_one();
-    const auto newest = filling.find(queue.front().spec.get());
-    if (newest != filling.end() && newest->second == &queue.front()) filling.erase(newest);
-    Batch batch = std::move(queue.front());
-    queue.pop_front();
+    return std::nullopt;
+  }
+
+  Batch remove(std::list<Batch>::iterator place) {
+    const auto newest = filling.find(place->spec.get());
+    if (newest != filling.end() && newest->second == &*place) filling.erase(newest);
+    if (const auto lock = locked.find(place->spec.get()); lock != locked.end()) lock->second = Instant::max();
+    Batch batch = std::move(*place);
+    queue.erase(place);
+    if (!queue.empty()) wake.notify_one();
     queued -= batch.requests.size();
     const auto sharers = static_cast<int>(batch.requests.size()) - 1;
     pause_until = steady_now() + std::min(sharers * kPausePerSharer, kLongestPause);
     return batch;
   }
 
+  // Takes back what the worker left in the batch.
+  void finish(Batch batch) {
+    const std::lock_guard lock(mutex);
+    if (batch.requests.empty()) {
+      if (locked.erase(batch.spec.get()) > 0) wake.notify_all();
+      return;
+    }
+    locked[batch.spec.get()] = steady_now() + kPauseAfterLock;
+    queued += batch.requests.size();
+    queue.push_front(std::move(batch));
+  }
+
   // Takes the request unless the queue is full.
-  bool enqueue(SpecPointer spec, Request& request) {
+  bool enqueue(SpecPointer spec, Lookup& request) {
     std::unique_lock lock(mutex);
     if (queued >= options.max_queued) return false;
     ++queued;
@@ -176,7 +218,10 @@ LookupPool::LookupPool(Options options) : impl_(std::make_unique<Impl>()) {
   impl_->options = std::move(options);
   for (std::size_t i = 0; i < impl_->options.connections; ++i) {
     impl_->threads.emplace_back([impl = impl_.get(), worker = &impl_->workers.emplace_back(impl_->options)] {
-      while (auto batch = impl->take()) worker->serve(*batch);
+      while (auto batch = impl->take()) {
+        worker->serve(*batch);
+        impl->finish(std::move(*batch));
+      }
     });
   }
 }
@@ -193,7 +238,7 @@ LookupPool::~LookupPool() {
 
 void LookupPool::look_up(std::shared_ptr<const LookupSpec> spec, std::string key,
                          std::shared_ptr<const Executor> executor, Done done) {
-  Request request{std::move(key), std::move(executor), std::move(done)};
+  Lookup request{std::move(key), std::move(executor), std::move(done)};
   if (!impl_->enqueue(std::move(spec), request))
     fail({&request, 1}, Status::overloaded, "too many lookups are waiting");
 }

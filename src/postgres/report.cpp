@@ -2,22 +2,35 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <utility>
-
 #include "base/hash.hpp"
 #include "base/text.hpp"
-#include "postgres/key_text.hpp"
+#include "postgres/snapshot.hpp"
 #include "postgres/sql_text.hpp"
 #include "postgres/table.hpp"
 
 namespace bloomgate::postgres {
 namespace {
 
-constexpr std::string_view kFormat = "1";
+constexpr std::string_view kFormat = "2";
+
+// A name is settled if no table could be found ahead of the one that it finds now.
+constexpr std::string_view kDescribeTrigger = R"(
+  SELECT bloomgate.table_id({0}), bloomgate.problem({0}, {1}), array_to_string(bloomgate.places({0}, {1}), ' '),
+         to_regclass({2}) = {0} AND (cardinality(parse_ident({2})) > 1 OR current_schema() =
+           (SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE pg_class.oid = {0})))";
+
+constexpr std::string_view kDescribeSource = R"(
+  SELECT source, bloomgate.fingerprint(source),
+         (SELECT string_agg(member::text, ' ') FROM bloomgate.members(bloomgate.root(source))),
+         (SELECT proname FROM pg_proc WHERE oid = to_regproc('bloomgate.bloomgate_' || to_hex(source.id)))
+  FROM CAST(ROW({}, {}, {}, {}) AS bloomgate.watched_source) source)";
 
 void require_known_format(std::string_view format) {
   if (format == kFormat) return;
+  if (format == "1") {
+    throw SetupError(
+        "the change feed was installed by an older bloomgate: run \"bloomgate install\", which upgrades it");
+  }
   throw SetupError(fmt::format(
       "the installed change feed has format {}, and this bloomgate knows format {}: upgrade bloomgate, or run "
       "\"bloomgate uninstall\" and then \"bloomgate install\"",
@@ -32,19 +45,13 @@ std::uint64_t fingerprint_of(std::string_view text) {
   return hash64(text) | 1U;
 }
 
-// As bloomgate.clock(), from "xmin:xmax:open,open".
-std::uint64_t clock_of(std::string_view snapshot) {
-  take_until(snapshot, ':');
-  const std::uint64_t xmax = number(take_until(snapshot, ':'));
-  return xmax - (snapshot.empty() ? 0 : 1 + static_cast<std::uint64_t>(std::ranges::count(snapshot, ',')));
-}
-
 Report parse_heading(std::string_view line) {
   require_known_format(take_until(line, '\t'));
-  Report report{.backend = std::string(take_until(line, '\t')), .poll = {.moved = true}};
+  Report report{.server = std::string(take_until(line, '\t')), .poll = {.moved = true}};
+  report.is_read_only = take_until(line, '\t') == "on";
   Poll& poll = report.poll;
   poll.cursor.snapshot = take_until(line, '\t');
-  poll.cursor.clock = clock_of(poll.cursor.snapshot);
+  poll.cursor.clock = Snapshot(poll.cursor.snapshot).clock();
   poll.cursor.epoch = number(take_until(line, '\t'));
   poll.horizon = number(take_until(line, '\t'));
   if (!line.empty()) {
@@ -56,32 +63,10 @@ Report parse_heading(std::string_view line) {
   return report;
 }
 
-std::string percent_encoded(std::string_view text) {
-  std::string encoded;
-  for (const char c : text) {
-    const bool is_plain = c > ' ' && c <= '~' && c != '%';
-    encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
-  }
-  return encoded;
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == '%' && i + 2 < text.size()) {
-      std::from_chars(text.data() + i + 1, text.data() + i + 3, byte, 16);
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
-}
-
 }  // namespace
 
 void require_feed(Connection& connection) {
-  require_primary(connection);
+  connection.require_primary();
   const Row found = connection
                         .run(R"(SELECT current_database(), quote_literal(current_user),
                   (SELECT has_schema_privilege(pronamespace, 'USAGE') FROM pg_proc
@@ -95,7 +80,14 @@ void require_feed(Connection& connection) {
   if (usable == "t") {
     require_known_format(connection.run("SELECT bloomgate.feed_format()").value());
     try {
-      if (connection.run("SELECT bloomgate.is_reader(current_user)").value() == "t") return;
+      const Row access =
+          connection
+              .run(
+                  "SELECT bloomgate.is_reader(current_user), row_security_active('bloomgate.change_log') "
+                  "OR row_security_active('bloomgate.feed_state')")
+              .rows[0];
+      if (access[1] == "t") throw SetupError("row-level security hides the change log: run \"bloomgate install\"");
+      if (access[0] == "t") return;
     } catch (const Refusal& refusal) {
       throw SetupError(fmt::format("the change feed is damaged ({}): run \"bloomgate install\"", refusal.what()));
     }
@@ -106,7 +98,7 @@ void require_feed(Connection& connection) {
 }
 
 Binding bind_source(Connection& connection, const Source& source) {
-  Binding binding{.columns = source.columns.size()};
+  Binding binding;
   Spellings name{"pg_catalog.none", "pg_catalog.none"};
   std::vector<std::string> columns;
   // One source's fault must not keep the others from being followed.
@@ -118,29 +110,30 @@ Binding bind_source(Connection& connection, const Source& source) {
       columns.insert(columns.end(), {spellings.as_typed, spellings.folded});
     }
     name = table_spellings(source.table);
-    binding.is_watchable = true;
+    binding.unsettled_names = {name.as_typed, name.folded};
     const Table table = find_table(connection, source);
     columns = table.columns;
-    const Row row = connection
-                        .run(fmt::format("SELECT bloomgate.source_id({0}, {1}), bloomgate.problem({0}, {1})", table.oid,
-                                         array_literal(columns)))
-                        .rows[0];
-    binding.id = row[0];
+    const Row row =
+        connection.run(fmt::format(kDescribeTrigger, table.oid, array_literal(columns), literal(name.as_typed)))
+            .rows[0];
+    binding.table = parse_number<std::int64_t>(row[0]).value_or(-1);
     binding.state.problem = row[1];
     if (row[1].empty()) binding.state.key_types = table.key_types;
+    for (std::string_view places = row[2]; !places.empty();) binding.places.push_back(number(take_until(places, ' ')));
+    if (row[3] == "t") binding.unsettled_names.clear();
   } catch (const SetupError& error) {
     if (!connection.in_transaction()) throw;
     binding.state.problem = error.what();
   }
-  const Row row =
-      connection
-          .run(fmt::format("SELECT source, bloomgate.fingerprint(source) "
-                           "FROM CAST(ROW({}, {}, {}, {}) AS bloomgate.watched_source) source",
-                           binding.id, literal(name.as_typed), literal(name.folded), array_literal(columns)))
-          .rows[0];
+  const Row row = connection
+                      .run(fmt::format(kDescribeSource, binding.table, literal(name.as_typed), literal(name.folded),
+                                       array_literal(columns)))
+                      .rows[0];
   binding.argument = row[0];
   binding.seen = fingerprint_of(row[1]);
   if (binding.state.problem.empty()) binding.state.fingerprint = binding.seen;
+  for (std::string_view members = row[2]; !members.empty();) binding.members.emplace_back(take_until(members, ' '));
+  binding.logger = row[3];
   return binding;
 }
 
@@ -150,50 +143,21 @@ std::string sources_argument(std::span<const Binding> bindings) {
   return array_literal(arguments);
 }
 
-Report parse_report(std::string_view text, std::span<const Binding> bindings) {
+Report parse_report(std::string_view text, std::size_t sources) {
   Report report = parse_heading(take_until(text, '\n'));
-  Poll& poll = report.poll;
   while (!text.empty()) {
     std::string_view line = take_until(text, '\n');
-    const std::string_view tag = take_until(line, '\t');
-    if (tag == "m") {
-      poll.messages.push_back(decode_message(line));
-    } else if (tag == "s" && poll.states.size() < bindings.size()) {
-      poll.states.push_back({.fingerprint = fingerprint_of(take_until(line, '\t'))});
-      poll.changes.push_back({.overflowed = take_until(line, '\t') == "t"});
-      poll.states.back().layout = hash64(line);
-    } else if (const auto count = parse_number<int>(tag); count && !poll.changes.empty()) {
-      Change& change = poll.changes.back().changes.emplace_back(Change{.count = *count});
-      decode_key(change.key, line, bindings[poll.changes.size() - 1].columns);
-    } else {
-      break;
-    }
+    const std::uint64_t fingerprint = fingerprint_of(take_until(line, '\t'));
+    report.poll.states.push_back({.fingerprint = fingerprint, .layout = hash64(line)});
   }
-  if (!text.empty() || poll.states.size() != bindings.size()) {
+  if (report.poll.states.size() != sources) {
     throw SetupError("the change feed's report cannot be read: run \"bloomgate install\"");
   }
   return report;
 }
 
 Poll current_position(Connection& connection) {
-  return parse_report(connection.run("SELECT bloomgate.report(NULL, '{}', 0)").value(), {}).poll;
-}
-
-void decode_key(std::string& key, std::string_view escaped, std::size_t columns) {
-  key.clear();
-  append_unescaped(key, escaped, '\t');
-  if (columns <= 1) return;
-  const std::string line = std::exchange(key, {});
-  append_unescaped(key, line);
-}
-
-std::string encode_message(const Message& message) {
-  return percent_encoded(message.topic) + ' ' + percent_encoded(message.text);
-}
-
-Message decode_message(std::string_view text) {
-  const std::string_view topic = take_until(text, ' ');
-  return {percent_decoded(topic), percent_decoded(text)};
+  return parse_report(connection.run("SELECT key FROM bloomgate.report(NULL, '{}', 0)").value(), 0).poll;
 }
 
 }  // namespace bloomgate::postgres

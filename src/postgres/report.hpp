@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "postgres/connection.hpp"
 #include "postgres/feed.hpp"
@@ -10,39 +11,38 @@
 // The client's side of sql/poll.sql.
 namespace bloomgate::postgres {
 
-// Throws SetupError unless the feed is installed, in a known format, on a primary, and open to this role.
+// Throws SetupError unless the feed is installed, in this version's format, on a primary, and open to this role.
 void require_feed(Connection& connection);
 
 // A source as the feed's functions take it, and its state, which holds for as long as `seen` is reported.
 struct Binding {
-  std::string id = "-1";  // of no source, if the table or a column is missing
-  std::string argument;   // a bloomgate.watched_source
-  std::size_t columns = 0;
-  std::uint64_t seen = 0;     // the fingerprint, problem or not
-  bool is_watchable = false;  // if not, the fingerprint cannot show that the problem was mended
+  std::int64_t table = -1;          // its ID in the log
+  std::vector<std::size_t> places;  // of the key's columns among those that are logged
+  std::string argument;             // a bloomgate.watched_source
+  std::uint64_t seen = 0;           // the fingerprint, problem or not
   SourceState state;
+
+  // The fingerprint can change only with one of these.
+  std::vector<std::string> members;          // the OIDs of the table and its descendants
+  std::string logger;                        // the trigger's function, if it exists
+  std::vector<std::string> unsettled_names;  // spellings that a new table could take over
 };
 
 // Call it in a transaction with one snapshot, so that the state and the fingerprint belong together.
 Binding bind_source(Connection& connection, const Source& source);
 
+// The first row of bloomgate.report().
 struct Report {
-  std::string backend;
-  Poll poll;  // its states hold only fingerprints and layouts
+  std::string server;
+  bool is_read_only = false;
+  Poll poll;  // without changes; its states hold only fingerprints and layouts
 };
 
-// The `sources` argument of bloomgate.poll().
+// The `sources` argument of bloomgate.report().
 std::string sources_argument(std::span<const Binding> bindings);
-Report parse_report(std::string_view text, std::span<const Binding> bindings);
+Report parse_report(std::string_view text, std::size_t sources);
 
 // Where the transaction's snapshot stands.
 Poll current_position(Connection& connection);
-
-// Sets `key` from a log row's key, which is escaped once more for transport.
-void decode_key(std::string& key, std::string_view escaped, std::size_t columns);
-
-// As printable ASCII, which any database encoding can hold.
-std::string encode_message(const Message& message);
-Message decode_message(std::string_view text);
 
 }  // namespace bloomgate::postgres

@@ -119,11 +119,7 @@ std::vector<Table> find_readable_tables(Connection& connection, std::span<const 
 }
 
 void require_primary(Connection& connection) {
-  if (connection.run("SELECT pg_is_in_recovery()").value() == "t") {
-    throw SetupError(
-        "PostgreSQL is a standby, which has no change feed and may lag: connect to the primary, or set \"feed\": "
-        "\"none\"");
-  }
+  connection.require_primary();
 }
 
 }  // namespace bloomgate::postgres

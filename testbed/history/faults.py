@@ -1,9 +1,12 @@
 """Each fault breaks something, lets the load run on for a while, and mends it."""
 
+import contextlib
 import random
 import signal
 import time
 from collections.abc import Callable
+
+import psycopg2
 
 from testbed import Postgres, wait_until
 from testbed.history.site import Site
@@ -16,6 +19,10 @@ _OF_TOPOLOGY = {
     "sentinel": ["redis_failed_over"],
     "cluster": ["redis_failed_over", "redis_resharded"],
 }
+_SWAP = (
+    "LOCK products; CREATE TABLE successor (LIKE products INCLUDING ALL); INSERT INTO successor TABLE products;"
+    "DROP TABLE products; ALTER TABLE successor RENAME TO products"
+)
 
 
 def names_for(topology: str) -> list[str]:
@@ -87,6 +94,24 @@ class Faults:
         self._site.switch_to(standby)
         old.close()
 
+    def switched_over(self) -> None:
+        """The old primary stays up, read-only, and keeps its connections."""
+        old = self._site.postgres
+        standby = self._site.enter_context(Postgres(standby_of=old))
+        with contextlib.closing(self._site.database.connect()) as gate:
+            gate.cursor().execute("LOCK writers IN EXCLUSIVE MODE")  # every writer's first statement needs it
+            old.admin.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+            old.admin.execute("SELECT pg_reload_conf()")
+            written = old.admin.value("SELECT pg_current_wal_lsn()")
+            replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
+            wait_until(lambda: bool(standby.admin.value(replayed, written)), "the standby to catch up")
+            standby.promote()
+            self._site.switch_to(standby)
+            waiting = "FROM pg_locks WHERE NOT granted AND locktype = 'relation'"
+            wait_until(lambda: int(old.admin.value(f"SELECT count(*) {waiting}")) >= WRITERS, "all writers to wait")
+            old.admin.execute(f"SELECT pg_terminate_backend(pid) {waiting}")
+            self._outage(lambda: None, old.close)
+
     def origin_stopped(self) -> None:
         self._outage(self._site.origin.stop, self._site.origin.start)
 
@@ -106,11 +131,24 @@ class Faults:
         )
 
     def table_swapped(self) -> None:
-        swap = (
-            "LOCK products; CREATE TABLE successor (LIKE products INCLUDING ALL); INSERT INTO successor TABLE products;"
-            "DROP TABLE products; ALTER TABLE successor RENAME TO products"
-        )
-        self._outage(lambda: self._site.database.execute(swap), self._site.replicas[0].install)
+        self._outage(lambda: self._site.database.execute(_SWAP), self._site.replicas[0].install)
+
+    def table_swapped_in_a_long_migration(self) -> None:
+        """Its commit is visible for a while before other sessions have heard of all that it altered."""
+        database = self._site.database
+        database.execute("".join(f"CREATE TABLE IF NOT EXISTS x{n} ();" for n in range(200)))
+        swap = "".join(f"ALTER TABLE x{n} SET (fillfactor = 90);" for n in range(200)) + _SWAP
+        self._outage(lambda: database.execute(swap), self._site.replicas[0].install)
+
+    def log_emptied(self) -> None:
+        with contextlib.suppress(psycopg2.errors.LockNotAvailable):
+            self._site.database.execute("SELECT bloomgate.empty_log()")
+
+    def log_rows_deleted(self) -> None:
+        self._site.database.execute("DELETE FROM bloomgate.change_log WHERE source > 0")
+
+    def state_restored_twice(self) -> None:
+        self._site.database.execute("INSERT INTO bloomgate.feed_state TABLE bloomgate.feed_state")
 
     def triggers_disabled(self) -> None:
         disable = "ALTER TABLE products DISABLE TRIGGER USER"

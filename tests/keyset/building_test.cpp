@@ -234,7 +234,7 @@ TEST_F(Sharing, ANewReplicaCatchesUpFromTheLog) {
 TEST_F(Sharing, ACopyThatFailsTheCountOrTheSampleIsRefused) {
   share();
   for (const std::string change : {"DELETE FROM products WHERE id = 1", "UPDATE products SET id = -2 WHERE id = 2"}) {
-    shop.run(change + "; DELETE FROM bloomgate.change_log");
+    shop.run(change + "; SET bloomgate.pruning = on; DELETE FROM bloomgate.change_log");
     EXPECT_FALSE(starts_from_shared_filter()) << change;
   }
   EXPECT_EQ(replica->presence("-2"), Presence::maybe);
@@ -269,7 +269,7 @@ TEST_F(Sharing, TheCopyIsRefreshedSoThatItOutlastsTheLog) {
   Replica veteran(options, spec, redis.options());
   veteran.await_protection();
   shop.run("INSERT INTO products VALUES (1000)");
-  shop.wait_until("SELECT count(*) = 0 FROM bloomgate.change_log");
+  shop.wait_until("SELECT count(*) = 0 FROM bloomgate.change_log WHERE source > 0");
   EXPECT_GT(veteran.registry.feed_status().log_bytes, 0);
   EXPECT_TRUE(starts_from_shared_filter());
   EXPECT_EQ(replica->presence("1000"), Presence::maybe);

@@ -6,6 +6,8 @@
 #include <random>
 #include <thread>
 
+#include "keyset/fence/poller.hpp"
+#include "keyset/task_thread.hpp"
 #include "replica.hpp"
 
 namespace bloomgate::keyset {
@@ -247,7 +249,7 @@ TEST(Faults, AReplicaBehindTheHorizonRebuilds) {
   const cache::Stamp stamp = replica.stamp();
   // What a replica that was cut off finds: the change is gone, and the horizon is past its cursor.
   shop.run(
-      "INSERT INTO products VALUES (500); DELETE FROM bloomgate.change_log;"
+      "INSERT INTO products VALUES (500); SET bloomgate.pruning = on; DELETE FROM bloomgate.change_log;"
       "UPDATE bloomgate.feed_state SET horizon = bloomgate.clock(pg_current_snapshot()) + 1");
   EXPECT_NE(replica.presence("500"), Presence::absent);
   EXPECT_FALSE(replica.is_current(stamp, "500"));
@@ -255,11 +257,30 @@ TEST(Faults, AReplicaBehindTheHorizonRebuilds) {
   EXPECT_EQ(replica.presence("500"), Presence::maybe);
 }
 
-TEST(Faults, ABulkChangeIsCaughtUpWithFromTheLog) {
+TEST(Faults, ABulkChangeLeavesTheFilterTrustedAndOtherKeysCurrent) {
   Shop shop(100'000);
   Replica replica(shop, products(FilterKind::counting));
   const cache::Stamp stamp = replica.stamp();
-  shop.run("UPDATE products SET id = -id WHERE id <= 11000");
+  shop.run("UPDATE products SET price = 2, id = CASE id WHEN 1 THEN -1 ELSE id END WHERE id <= 50000");
+  EXPECT_EQ(replica.presence("-1"), Presence::maybe);
+  EXPECT_EQ(replica.presence("1"), Presence::absent);
+  EXPECT_FALSE(replica.is_current(stamp, "50000"));
+  const int kept = replica.ask([&](WatchReader& reader) {
+    int current = 0;
+    for (int id = 50'001; id <= 51'000; ++id) current += reader.is_current(stamp, std::to_string(id)) ? 1 : 0;
+    return current;
+  });
+  EXPECT_GE(kept, 980);
+}
+
+TEST(Faults, AChangeTooLargeForAPollIsCaughtUpWithFromTheLog) {
+  Shop shop(100'000);
+  Replica replica(shop, products(FilterKind::counting));
+  const cache::Stamp stamp = replica.stamp();
+  shop.run(fmt::format(
+      "UPDATE products SET id = -id WHERE id <= 11000; INSERT INTO bloomgate.change_log SELECT pg_current_xact_id(), "
+      "id, 0, '(20000)' FROM bloomgate.table_id('products'::regclass) id, generate_series(1, {})",
+      postgres::Feed::kMaxChangesPerPoll));
   EXPECT_NE(replica.presence("-11000"), Presence::absent);
   EXPECT_FALSE(replica.is_current(stamp, "1"));
   replica.await_protection();
@@ -292,6 +313,33 @@ TEST(Faults, ACrashStartsANewEpochAndAPurgeMeanwhileIsReported) {
     EXPECT_FALSE(each->is_current(stamp, "1"));
   }
   EXPECT_TRUE(comes_true([&] { return replica.is_current(newcomer.stamp(), "1"); }));
+}
+
+TEST(Faults, ThePollerOutlivesAnyExceptionAndMissesNothing) {
+  Shop shop;
+  shop.install(products());
+  const auto watch = std::make_shared<Watch>(products(), std::make_shared<KeySet>(products().keys), nullptr);
+  std::atomic<int> attachments = 0;
+  const auto attach = [&](const Attachment&) {
+    if (++attachments == 1) throw std::bad_alloc();
+  };
+  Poller poller(shop.options(), {attach, [](const Command&) { throw std::logic_error("halfway"); }}, [] {});
+  poller.follow({watch});
+  poller.after_poll([](Follower&) {}, 20s);
+  EXPECT_EQ(attachments, 2);
+
+  postgres::Feed(shop.url()).publish(Command{Command::Kind::rebuild, 1, Command::kEverything}.encode(), 20s);
+  poller.after_poll([](Follower&) {}, 20s);
+  EXPECT_EQ(poller.status().failed_polls, 2U);
+  EXPECT_EQ(attachments, 3) << "the retained log is read again";
+}
+
+TEST(Faults, ATaskThatThrowsLeavesItsThreadRunning) {
+  std::promise<void> ran;
+  TaskThread thread("test");
+  thread.post([] { throw std::bad_alloc(); });
+  thread.post([&] { ran.set_value(); });
+  EXPECT_EQ(ran.get_future().wait_for(20s), std::future_status::ready);
 }
 
 TEST(Fences, FailWaitersWhenAPollIsLate) {

@@ -117,6 +117,8 @@ class DatabaseTest : public testing::Test {
     return {url(), sources};
   }
 
+  int server_version() { return std::stoi(admin.run("SHOW server_version_num")) / 10000; }
+
   void wait_for_lock_waiter() { admin.wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)"); }
 
   PostgresServer& server;

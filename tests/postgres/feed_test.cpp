@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <random>
 
 #include "database_test.hpp"
@@ -80,7 +82,7 @@ TEST_F(FeedTest, GivesTheSameKeysAsTheLoaderForAnyText) {
   const std::string owner = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
   Counts single;
   Counts composite;
-  for (const std::string tag : {"", "\\N", "a\tb\nc\r\\t\\", "\b\f\v'\"", "żółć 🌸", "\\.", "\ns\t1"}) {
+  for (const std::string tag : {"", "\\N", "a\tb\nc\r\\t\\", "(,)(\")", "\b\f\v'\"", "żółć 🌸", "\\.", "\ns\t1"}) {
     app.run("INSERT INTO tags VALUES ('A0EEBC999C0B4EF8BB6D6BB9BD380A11', $q$" + tag + "$q$)");
     single[tag] = composite[(owner + kKeySeparator).append(tag)] = 1;
   }
@@ -103,20 +105,33 @@ TEST_F(FeedTest, GivesTheSameKeysAsTheLoaderForAnyText) {
 TEST_F(FeedTest, OneSourcesOverflowLeavesTheOthersAlone) {
   app.run("CREATE TABLE brands (id int)");
   Follower follower = follow({kProducts, {"brands", {"id"}}, {"products", {}}});
-  app.run("INSERT INTO products SELECT generate_series(1, 10001); INSERT INTO brands VALUES (5)");
+  // As the trigger would, but quickly.
+  const auto log_rows = [&](std::size_t rows) {
+    app.run(
+        fmt::format("INSERT INTO bloomgate.change_log SELECT pg_current_xact_id(), id, 1, '(1)' "
+                    "FROM bloomgate.table_id('products'::regclass) id, generate_series(1, {})",
+                    rows));
+  };
+  SqlSession late(url("app"));
+  late.run("BEGIN; INSERT INTO brands VALUES (4)");
+  app.run("SELECT pg_current_xact_id()");
+  follower.poll();
+  log_rows(Feed::kMaxChangesPerPoll + 1);
+  app.run("INSERT INTO brands VALUES (5)");
+  late.run("COMMIT");
   EXPECT_THAT(follower.poll(), IsEmpty());
   EXPECT_TRUE(follower.last.changes[0].overflowed);
-  EXPECT_EQ(follower.counts(1), (Counts{{"5", 1}}));
+  EXPECT_EQ(follower.counts(1), (Counts{{"4", 1}, {"5", 1}}));
   EXPECT_EQ(follower.counts(2), (Counts{{"", 0}}));
-  app.run("DELETE FROM products WHERE id > 1");
-  EXPECT_EQ(follower.poll().size(), Feed::kMaxChangesPerPoll);
+  log_rows(Feed::kMaxChangesPerPoll);
+  EXPECT_EQ(follower.poll(), (Counts{{"1", Feed::kMaxChangesPerPoll}}));
 }
 
 TEST_F(FeedTest, GetsPastABatchThatIsTooSlowToRead) {
   Follower follower = follow();
   app.run(R"(ALTER FUNCTION bloomgate.changes RENAME TO real_changes;
-    CREATE FUNCTION bloomgate.changes(wanted bigint, since pg_snapshot, until pg_snapshot) RETURNS SETOF bloomgate.change_log
-    LANGUAGE sql AS 'SELECT c.* FROM bloomgate.real_changes(wanted, since, until) c WHERE pg_sleep(3 * delta) IS NOT NULL';
+    CREATE FUNCTION bloomgate.changes(since pg_snapshot, until pg_snapshot) RETURNS SETOF bloomgate.change_log
+    LANGUAGE sql AS 'SELECT c.* FROM bloomgate.real_changes(since, until) c WHERE pg_sleep(3 * delta) IS NOT NULL';
     INSERT INTO products VALUES (1))");
   Poll poll;
   for (int tries = 0; tries < 10 && !poll.moved; ++tries) {
@@ -256,16 +271,16 @@ TEST_F(FeedTest, ANewEpochDropsRestoredRowsFromTheFuture) {
       "INSERT INTO bloomgate.change_log SELECT '999999999', n, -1, 'x' FROM generate_series(0, 3) n;"
       "DELETE FROM bloomgate.feed_state");
   follower.feed.reseed(kPatience);
-  EXPECT_EQ(app.run("SELECT count(*) FROM bloomgate.change_log"), "0");
+  EXPECT_EQ(app.run("SELECT count(*) FROM bloomgate.change_log WHERE source >= 0"), "0");
 }
 
 TEST_F(FeedTest, NamesTheMendForAFeedThatCannotBeUsed) {
   EXPECT_THAT(failure_of([&] { Follower(url(), {kProducts}); }), HasSubstr("run \"bloomgate install\""));
   Follower follower = follow();
   EXPECT_THAT(failure_of([&] { Follower(url("stranger"), {kProducts}); }), HasSubstr("grant_reader('stranger')"));
-  app.run("CREATE OR REPLACE FUNCTION bloomgate.feed_format() RETURNS int LANGUAGE sql AS 'SELECT 2'");
-  EXPECT_THAT(failure_of([&] { follower.poll(); }), HasSubstr("has format 2"));
-  EXPECT_THAT(failure_of([&] { watch(); }), HasSubstr("has format 2"));
+  app.run("CREATE OR REPLACE FUNCTION bloomgate.feed_format() RETURNS int LANGUAGE sql AS 'SELECT 3'");
+  EXPECT_THAT(failure_of([&] { follower.poll(); }), HasSubstr("has format 3"));
+  EXPECT_THAT(failure_of([&] { watch(); }), HasSubstr("has format 3"));
   EXPECT_TRUE(uninstall(url("app")));
   EXPECT_THAT(failure_of([&] { follower.poll(); }), HasSubstr("not installed"));
   watch();

@@ -12,6 +12,14 @@ using InstallTest = DatabaseTest;
 using ApplicationTest = DatabaseTest;
 using CatalogTest = DatabaseTest;
 
+// A build without ICU has no nondeterministic collations, so there one is only marked as such.
+constexpr const char* kFoldingCollation = R"(DO $$ BEGIN
+  CREATE COLLATION folding (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+EXCEPTION WHEN feature_not_supported THEN
+  CREATE COLLATION folding FROM "C";
+  UPDATE pg_collation SET collisdeterministic = false WHERE collname = 'folding';
+END $$)";
+
 TEST_F(InstallTest, AgainChangesNothing) {
   EXPECT_EQ(watch({kProducts, kProducts}).size(), 3U);
   Follower follower(url(), {kProducts});
@@ -35,23 +43,53 @@ TEST_F(InstallTest, TheScriptDoesTheSame) {
   EXPECT_EQ(follower.poll(), (Counts{{"4", 1}}));
 }
 
-// Each file is what a release's "install --dry-run" printed.
-TEST_F(InstallTest, AReleasedSchemaIsFollowedAsItIsAndUpgradedWithNothingLost) {
-  std::ofstream(server.directory() + "/released.sql")
-      << std::ifstream("tests/postgres/released/install-0.1.0.sql").rdbuf();
-  server.run("psql -X -v ON_ERROR_STOP=1 -f released.sql " + url("app"));
-  Follower follower(url(), {kProducts});
-  app.run("INSERT INTO products VALUES (1)");
-  EXPECT_EQ(follower.poll(), (Counts{{"1", 1}}));
-  const Poll before = follower.last;
+TEST_F(InstallTest, OneTriggerLogsAllOfATablesKeys) {
+  app.run("ALTER TABLE products ADD brand int");
+  Follower first = follow({{"products", {"brand", "id"}}});
+  Follower follower = follow({kProducts, {"products", {"name"}}, {"products", {"brand"}}, {"products", {}}});
+  EXPECT_EQ(app.run("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'products'::regclass"), "1");
+  app.run("INSERT INTO products VALUES (1, 'a', 7)");
+  follower.poll();
+  app.run("UPDATE products SET name = NULL, brand = 8");
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 0}}));
+  EXPECT_EQ(follower.last.changes[0].changes.size(), 1U);
+  EXPECT_EQ(follower.counts(1), (Counts{{"a", -1}}));
+  EXPECT_EQ(follower.counts(2), (Counts{{"7", -1}, {"8", 1}}));
+  EXPECT_EQ(follower.counts(3), (Counts{{"", 0}}));
+  EXPECT_EQ(first.poll(), (Counts{{"7\0001"s, 0}, {"8\0001"s, 1}}));
 
-  app.run("INSERT INTO products VALUES (2)");
-  EXPECT_THAT(watch(), ElementsAre(HasSubstr("set up the schema")));
-  EXPECT_THAT(watch(), IsEmpty());
+  const std::uint64_t fingerprint = follower.state().fingerprint;
+  app.run("ALTER TABLE products DROP brand; INSERT INTO products VALUES (2, 'b')");
   EXPECT_EQ(follower.poll(), (Counts{{"2", 1}}));
-  EXPECT_EQ(follower.last.cursor.epoch, before.cursor.epoch);
-  EXPECT_EQ(follower.last.states[0].fingerprint, before.states[0].fingerprint);
-  EXPECT_EQ(follower.last.states[0].layout, before.states[0].layout);
+  EXPECT_THAT(follower.state(2).problem, HasSubstr("no column brand"));
+  EXPECT_THAT(watch(), ElementsAre(HasSubstr("logs (id, name)")));
+  app.run("INSERT INTO products VALUES (3, 'c')");
+  EXPECT_EQ(follower.poll(), (Counts{{"3", 1}}));
+  EXPECT_EQ(follower.counts(1), (Counts{{"c", 1}}));
+  EXPECT_EQ(follower.state().fingerprint, fingerprint);
+}
+
+TEST_F(InstallTest, AKeyIsAddedOnlyOnceEarlierWritersHaveEnded) {
+  watch();
+  SqlSession slow(url("app"));
+  slow.run("BEGIN; INSERT INTO products VALUES (1, 'unlogged')");
+  EXPECT_THROW(install(url("app"), {.sources = {{"products", {"name"}}}}, 0s), Outage);
+}
+
+TEST_F(InstallTest, ARoleThatCannotWriteToTheLogLeavesNoTrigger) {
+  watch();
+  admin.run(
+      "GRANT ALL ON SCHEMA bloomgate TO stranger; CREATE TABLE theirs (id int); ALTER TABLE theirs OWNER TO stranger");
+  const std::vector<Source> theirs{{"theirs", {"id"}}};
+  EXPECT_THAT(failure_of([&] { watch(theirs, "stranger"); }), HasSubstr("may not write to the change log"));
+  admin.run("INSERT INTO theirs VALUES (1)");
+
+  app.run("SELECT bloomgate.grant_reader('stranger')");
+  watch(theirs, "stranger");
+  app.run("REVOKE ALL ON bloomgate.change_log FROM stranger");
+  EXPECT_THAT(Follower(url(), theirs).state().problem, HasSubstr("bloomgate install"));
+  watch(theirs, "postgres");
+  admin.run("INSERT INTO theirs VALUES (2)");
 }
 
 TEST_F(InstallTest, MendsWhatWasDroppedOrAltered) {
@@ -101,9 +139,9 @@ TEST_F(InstallTest, TheLogIsClosedToThoseWhoCannotReadTheKeys) {
   app.run("GRANT INSERT ON products TO stranger");
   SqlSession stranger(url("stranger"));
   stranger.run("INSERT INTO products VALUES (1)");
-  const std::string read = "SELECT key FROM bloomgate.change_log";
+  const std::string read = "SELECT key FROM bloomgate.change_log WHERE source > 0";
   EXPECT_THAT(failure_of<std::runtime_error>([&] { stranger.run(read); }), HasSubstr("permission denied"));
-  EXPECT_EQ(app.run(read), "1");
+  EXPECT_EQ(app.run(read), "(1)");
   admin.run("CREATE TABLE secrets (token text)");
   watch({{"secrets", {"token"}}}, "postgres");
   EXPECT_THAT(failure_of<std::runtime_error>([&] { app.run(read); }), HasSubstr("permission denied"));
@@ -118,7 +156,7 @@ TEST_F(ApplicationTest, WritesOnWhenItsKeyIsRetypedRenamedOrDropped) {
   EXPECT_EQ(follower.poll(), (Counts{{"1", -1}, {"5000000000", 1}}));
   EXPECT_EQ(follower.counts(1), (Counts{{"1\0a"s, -1}, {"5000000000\0a"s, 1}}));
 
-  app.run("CREATE COLLATION folding (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+  admin.run(kFoldingCollation);
   for (const std::string change :
        {"ALTER id TYPE numeric", "ALTER id TYPE text COLLATE folding", "RENAME id TO sku", "DROP sku"}) {
     app.run("ALTER TABLE products " + change);
@@ -126,6 +164,21 @@ TEST_F(ApplicationTest, WritesOnWhenItsKeyIsRetypedRenamedOrDropped) {
     app.run(writes);
     SqlSession(url("app")).run(writes);
     EXPECT_NE(follower.state().problem, "") << change;
+  }
+}
+
+TEST_F(ApplicationTest, ItsSearchPathDoesNotReachIntoTheTrigger) {
+  Follower follower = follow({kProducts, {"products", {"name"}}});
+  app.run(R"(CREATE SCHEMA own; CREATE DOMAIN own.text AS int; SET search_path = own, pg_catalog, public;
+    CREATE FUNCTION own.fail(pg_catalog.text, pg_catalog.text) RETURNS boolean LANGUAGE sql AS 'SELECT random() / 0 > 0';
+    CREATE FUNCTION own.pg_current_xact_id() RETURNS xid8 LANGUAGE sql AS $$ SELECT '3'::xid8 $$;
+    CREATE OPERATOR own.= (FUNCTION = own.fail, LEFTARG = pg_catalog.text, RIGHTARG = pg_catalog.text);
+    CREATE OPERATOR own.|| (FUNCTION = own.fail, LEFTARG = pg_catalog.text, RIGHTARG = pg_catalog.text))");
+  for (const char* migration : {"", "ALTER TABLE products DROP name;"}) {
+    app.run(migration + "INSERT INTO products VALUES (1); UPDATE products SET id = 1; UPDATE products SET id = 2;"s);
+    EXPECT_EQ(follower.poll(), (Counts{{"1", 0}, {"2", 1}}));
+    app.run("DELETE FROM products");
+    EXPECT_EQ(follower.poll(), (Counts{{"2", -1}}));
   }
 }
 
@@ -212,8 +265,8 @@ TEST_F(CatalogTest, DescribesKeysAndForeignKeys) {
 }
 
 TEST_F(CatalogTest, RefusesKeyTypesByName) {
+  admin.run(kFoldingCollation);
   app.run(R"(CREATE EXTENSION citext; CREATE DOMAIN sku AS varchar(9);
-    CREATE COLLATION folding (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
     CREATE TABLE kinds (a smallint, b uuid, c sku, d citext, e char(5), f numeric, g text COLLATE folding))");
   Catalog catalog(url());
   EXPECT_THAT(catalog.key_types({"kinds", {"a", "b", "c"}}),

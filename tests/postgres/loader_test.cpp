@@ -73,6 +73,25 @@ TEST_F(LoaderTest, SeesEveryRowOfATableThatIsBeingRewritten) {
   EXPECT_THAT(loading.get(), UnorderedElementsAre("1", "2"));
 }
 
+TEST_F(LoaderTest, HoldsNoTableWhileItWaitsForAnother) {
+  app.run("CREATE TABLE merged (id int); INSERT INTO merged VALUES (1)");
+  app.run("BEGIN; LOCK merged");
+  auto loading = std::async(std::launch::async, [&] {
+    return load_keys(url(), {.sources = {kProducts, {"merged", {"id"}}}, .has_feed = false});
+  });
+  wait_for_lock_waiter();
+  EXPECT_NO_THROW(app.run("LOCK products NOWAIT"));
+  app.run("COMMIT");
+  EXPECT_THAT(loading.get(), ElementsAre("1"));
+}
+
+TEST_F(LoaderTest, OutlastsItsRolesTransactionTimeout) {
+  if (server_version() < 17) GTEST_SKIP() << "there is no such setting";
+  app.run("CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep(0.6)");
+  admin.run("ALTER ROLE gateway IN DATABASE " + database + " SET transaction_timeout = '500ms'");
+  EXPECT_EQ(Loader(url()).census({.sources = {{"slow", {"id"}}}, .has_feed = false, .sample_size = 0}).rows, 1U);
+}
+
 TEST_F(LoaderTest, GivesWayToAMigration) {
   app.run(kFill);
   app.run("SET lock_timeout = '20s'");

@@ -102,6 +102,50 @@ TEST_F(OutageTest, AStandbyServesOnlySourcesWithoutTheFeed) {
   EXPECT_EQ(follower.last.cursor.epoch, 0U);
 }
 
+TEST_F(OutageTest, ASwitchoverThatLeavesTheOldPrimaryUpIsNoticedAtTheNextPoll) {
+  PostgresServer successor;
+  ASSERT_EQ(create(successor), database);
+  const std::string there = successor.url(database, "app");
+  SqlSession(there).run(
+      "CREATE TABLE products (id int); GRANT SELECT ON products TO gateway; INSERT INTO products VALUES (1)");
+  install(there, {.sources = {kProducts}, .readers = {"gateway"}});
+  const std::string both =
+      fmt::format("host=127.0.0.1,127.0.0.1 port={},{} user=gateway dbname={} target_session_attrs=read-write",
+                  server.port(), successor.port(), database);
+  Follower alone = follow();
+  Follower follower(both, {kProducts});
+  const std::uint64_t epoch = follower.last.cursor.epoch;
+  LookupPool pool({.connection_string = both, .connections = 1, .timeout = kPatience});
+  LookupPool pool_alone({.connection_string = url(), .connections = 1, .timeout = kPatience});
+  for (LookupPool* each : {&pool, &pool_alone}) EXPECT_EQ(ask(*each, products, "1").get().status, Status::absent);
+
+  admin.run("ALTER SYSTEM SET default_transaction_read_only = on");
+  admin.run("SELECT pg_reload_conf()");
+  SqlSession(url()).wait_until("SELECT current_setting('default_transaction_read_only') = 'on'");
+  follower.poll();
+  EXPECT_NE(follower.last.cursor.epoch, epoch);
+  EXPECT_EQ(ask(pool, products, "1").get().status, Status::found);
+  EXPECT_THAT(failure_of([&] { alone.poll(); }), HasSubstr("read-only"));
+  EXPECT_THAT(ask(pool_alone, products, "1").get().text, HasSubstr("read-only"));
+}
+
+TEST_F(OutageTest, AConnectionStringThatComesToLeadElsewhereIsFollowed) {
+  PostgresServer successor;
+  ASSERT_EQ(create(successor), database);
+  SqlSession(successor.url(database)).run("CREATE TABLE products (id int)");
+  install(successor.url(database), {.sources = {kProducts}, .readers = {"gateway"}});
+  watch();
+  // As when a name moves: new sessions reach the other server, and old ones go on undisturbed.
+  const std::string both = fmt::format("host=127.0.0.1,127.0.0.1 port={},{} user=gateway dbname={}", successor.port(),
+                                       server.port(), database);
+  successor.stop();
+  Follower follower(both, {kProducts});
+  successor.start();
+  Feed(both).look_for_primary(kPatience);
+  follower.poll();
+  EXPECT_EQ(follower.last.cursor.epoch, 0U);
+}
+
 TEST_F(OutageTest, DeadlinesHoldOnASilentSocket) {
   Follower follower = follow();
   const std::string backend = "SELECT pid FROM pg_stat_activity WHERE usename = 'gateway' AND ";
@@ -140,9 +184,14 @@ TEST_F(OutageTest, EverythingWorksThroughPgBouncerAndARestartBehindItIsSeen) {
     EXPECT_EQ(ask(pool, products, std::to_string(id)).get().status, Status::found);
     EXPECT_EQ(load_keys(pooled, {.sources = {kProducts}}).size(), id);
   }
-  EXPECT_EQ(SqlSession(pooled).run("SELECT count(*) FROM pg_settings WHERE source = 'session' "
-                                   "AND name NOT IN ('client_encoding', 'application_name')"),
-            "0");
+  for (int round = 0; round < 5; ++round) {
+    const std::uint64_t before = follower.state().fingerprint;
+    writer.run("TRUNCATE products");
+    EXPECT_NE(follower.state().fingerprint, before);
+  }
+  EXPECT_EQ(SqlSession(pooled).run("SELECT string_agg(name, ', ') FROM pg_settings WHERE source = 'session' "
+                                   "AND name !~ 'client_encoding|application_name|^transaction_'"),
+            "");
 
   // The snapshot is the same afterwards, and the client's connection stays open.
   follower.poll();

@@ -118,7 +118,7 @@ void PostgresServer::promote() {
 void PostgresServer::run(const std::string& command) const {
   // PostgreSQL refuses to run as root.
   const char* as_user = geteuid() == 0 ? "setpriv --reuid=postgres --regid=postgres --clear-groups " : "";
-  const std::string script = "PATH=$(pg_config --bindir):$PATH:/usr/sbin; " + command;
+  const std::string script = "PATH=${BLOOMGATE_POSTGRES_BIN:-$(pg_config --bindir)}:$PATH:/usr/sbin; " + command;
   const std::string line =
       fmt::format("cd {} && {}sh -c {} >command.log 2>&1", directory_, as_user, shell_quoted(script));
   if (std::system(line.c_str()) == 0) return;

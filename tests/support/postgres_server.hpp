@@ -7,6 +7,7 @@ namespace bloomgate::test {
 
 // A throwaway PostgreSQL on loopback, for root or any other user. Its superuser is "postgres", and every role but
 // "guarded" logs in without a password. Failures throw std::runtime_error.
+// $BLOOMGATE_POSTGRES_BIN may name the folder of another version's programs.
 class PostgresServer {
  public:
   // Starts it. Settings are lines of postgresql.conf.

@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "keyset/build/nightly.hpp"
+#include "keyset/task_thread.hpp"
 
 namespace bloomgate::keyset {
 namespace {
@@ -95,6 +96,16 @@ void Scheduler::describe(const KeySet& key_set, WatchStatus& status) const {
 void Scheduler::work() {
   pthread_setname_np(pthread_self(), "builder");
   setpriority(PRIO_PROCESS, gettid(), kNiceness);
+  for (bool is_done = false; !is_done;) {
+    log_failure_of("scheduling a load", [&] {
+      work_until_stopped();
+      is_done = true;
+    });
+    if (!is_done) std::this_thread::sleep_for(kFirstRetry);
+  }
+}
+
+void Scheduler::work_until_stopped() {
   std::unique_lock lock(mutex_);
   for (tidy(lock); !stopped_; tidy(lock)) {
     const Instant now = steady_now();
@@ -176,14 +187,18 @@ void Scheduler::run(Plan& plan, Reason reason, std::unique_lock<std::mutex>& loc
   const WallTime night = plan.night;
 
   lock.unlock();
-  const Outcome outcome = attempt(plan, reason, night);
+  Outcome outcome;
+  outcome.kind = Outcome::Kind::outage;
+  log_failure_of("a load", [&] { outcome = attempt(plan, reason, night); });
   lock.lock();
   plan.running.reset();
   if (stopped_) return;
   if (!plan.key_set->retired.stop_requested()) record(plan, reason, outcome);
 
   lock.unlock();
-  for (const Reported& done : std::exchange(requests, {})) done(outcome.report);
+  for (const Reported& done : std::exchange(requests, {})) {
+    log_failure_of("reporting a load", [&] { done(outcome.report); });
+  }
   lock.lock();
 }
 

@@ -61,6 +61,7 @@ class Scheduler {
   };
 
   void work();
+  void work_until_stopped();
   void tidy(std::unique_lock<std::mutex>& lock);
   std::optional<Reason> due(const Plan& plan, Instant now) const;
   Instant expiry_of(const Plan& plan, const Build& build) const;

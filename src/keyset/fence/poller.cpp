@@ -7,6 +7,7 @@
 
 #include "base/log.hpp"
 #include "base/token_bucket.hpp"
+#include "keyset/task_thread.hpp"
 
 namespace bloomgate::keyset {
 namespace {
@@ -97,7 +98,9 @@ void Poller::run() {
     const double slowdown = std::clamp(crowding, 1.0, 2.0);
     // A burst then covers the same stretch of time, so that changing the rate neither grants nor takes tokens.
     budget = {polls_per_second_ / slowdown, 1 + (kBurst - 1) / slowdown};
-    const Duration interval = attempt();
+    Duration interval = kLongestRetry;
+    log_failure_of("a poll", [&] { interval = attempt(); });
+    if (board_->is_polling()) board_->finish(false);
     const Instant now = steady_now();
     next_unasked = now + interval;
     // The budget is waited for before the next request, which would otherwise wake this thread only to wait again.
@@ -114,21 +117,27 @@ void Poller::take_inbox() {
     std::ranges::move(new_tasks_, std::back_inserter(tasks_));
     new_tasks_.clear();
   }
-  if (watches) follower_.follow(*watches);
+  try {
+    if (watches) follower_.follow(*watches);
+  } catch (const std::exception&) {
+    const std::lock_guard lock(inbox_mutex_);
+    if (!new_watches_) new_watches_.swap(watches);
+    throw;
+  }
 }
 
 // Returns how long the next poll may wait.
 Duration Poller::attempt() {
   board_->start(steady_now());
-  take_inbox();
-  if (follower_.sources().empty()) {
-    board_->finish(false);
-    finish_tasks("no key set uses the feed", Instant::max());
-    failure_.set(nullptr);
-    retry_delay_ = 0s;
-    return kQuietInterval;
-  }
   try {
+    take_inbox();
+    if (follower_.sources().empty()) {
+      board_->finish(false);
+      finish_tasks("no key set uses the feed", Instant::max());
+      failure_.set(nullptr);
+      retry_delay_ = 0s;
+      return kQuietInterval;
+    }
     const bool rows_changed = poll_and_apply();
     const bool was_up = board_->is_up();
     board_->finish(true);
@@ -141,7 +150,7 @@ Duration Poller::attempt() {
     return rows_changed ? kBusyInterval : kQuietInterval;
   } catch (const SetupError& error) {
     report({error.what(), true});
-  } catch (const postgres::Outage& error) {
+  } catch (const std::exception& error) {
     report({error.what(), false});
   }
   retry_delay_ = std::clamp(2 * retry_delay_, kFirstRetry, kLongestRetry);

@@ -10,7 +10,7 @@
 namespace bloomgate::keyset {
 namespace {
 
-constexpr std::size_t kMaxHeldChanges = 2 * postgres::Feed::kMaxChangesPerPoll;
+constexpr std::size_t kMaxHeldChanges = postgres::Feed::kMaxChangesPerPoll;
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   return hash64(std::to_string(value), hash);
@@ -48,6 +48,32 @@ void Follower::drop_unwatched() {
 }
 
 void Follower::apply(const postgres::Poll& poll, Instant now) {
+  try {
+    if (is_torn_) start_afresh();
+    take_in(poll, now);
+  } catch (...) {
+    is_torn_ = true;
+    throw;
+  }
+}
+
+// Part of a poll may be missing from any filter, or may be applied twice. So all is as new: filters are loaded again,
+// and the retained log is read again.
+void Follower::start_afresh() {
+  for (const auto& watch : watches_) {
+    FilterView view = *watch->key_set->view.get();
+    view.state = FilterState::needs_load;
+    view.why = "a poll failed halfway";
+    publish(*watch->key_set, view);
+  }
+  key_sets_.clear();
+  tables_.clear();
+  cursor_ = {};
+  watches_changed_ = true;
+  is_torn_ = false;
+}
+
+void Follower::take_in(const postgres::Poll& poll, Instant now) {
   if (std::exchange(watches_changed_, false)) {
     drop_unwatched();
     for (std::size_t i = 0; i < sources_.size(); ++i) tables_[sources_[i]].index = i;
@@ -56,6 +82,7 @@ void Follower::apply(const postgres::Poll& poll, Instant now) {
       Followed& followed = key_sets_[watch->key_set.get()];
       if (followed.key_set) continue;
       followed.key_set = watch->key_set;
+      followed.view = *watch->key_set->view.get();
       for (const auto& source : watch->key_set->sources) followed.tables.push_back(&tables_.at(source));
     }
     views_outdated_ = true;

@@ -35,8 +35,9 @@ class Follower {
   // Takes effect with the next poll, which must ask about sources() since cursor().
   void follow(const Watches& watches);
   const std::vector<postgres::Source>& sources() const { return sources_; }
-  const postgres::Cursor& cursor() const { return cursor_; }
+  postgres::Cursor cursor() const { return is_torn_ ? postgres::Cursor{} : cursor_; }
 
+  // If it throws, nothing may be believed until it has next returned.
   void apply(const postgres::Poll& poll, Instant now);
   // Whether views have been replaced since the last call.
   bool take_news() { return std::exchange(has_news_, false); }
@@ -64,6 +65,8 @@ class Follower {
     std::optional<std::vector<postgres::Change>> held;
   };
 
+  void start_afresh();
+  void take_in(const postgres::Poll& poll, Instant now);
   void drop_unwatched();
   std::string_view gap_before(const postgres::Poll& poll) const;
   void observe(const postgres::Source& source, Table& table, const postgres::Poll& poll, bool gap, Instant now);
@@ -86,6 +89,7 @@ class Follower {
   std::shared_ptr<ChangeIndex> change_index_;
   postgres::Cursor cursor_;
   std::string problem_;
+  bool is_torn_ = false;
   bool watches_changed_ = false;
   bool views_outdated_ = false;
   bool has_news_ = false;

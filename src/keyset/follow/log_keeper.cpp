@@ -11,6 +11,7 @@ namespace {
 constexpr Duration kReadTimeout = 10s;  // readiness waits for this; past it the cache merely starts cold
 constexpr Duration kPruneTimeout = 5min;
 constexpr Duration kTendInterval = 2s;
+constexpr Duration kPrimarySearchInterval = 10s;
 constexpr int kPrunesPerRetention = 30;
 
 }  // namespace
@@ -23,8 +24,9 @@ void LogKeeper::stop() {
   thread_.stop();
 }
 
-void LogKeeper::start(std::shared_ptr<const PollBoard> board) {
-  board_ = std::move(board);
+void LogKeeper::start(std::function<FeedStatus()> feed_status) {
+  feed_status_ = std::move(feed_status);
+  next_search_ = steady_now() + kPrimarySearchInterval;
   thread_.post([this] { tend(); }, std::min(kTendInterval, retention_));
 }
 
@@ -65,8 +67,12 @@ bool LogKeeper::mark_retained(const Attachment& attachment) {
 
 void LogKeeper::tend() {
   thread_.post([this] { tend(); }, std::min(kTendInterval, retention_));
-  if (!board_->is_up()) return;
+  if (!feed_status_().in_use) return;
   try {
+    if (steady_now() >= next_search_) {
+      next_search_ = steady_now() + kPrimarySearchInterval;
+      feed_.look_for_primary(kReadTimeout);
+    }
     if (steady_now() >= next_prune_) {
       next_prune_ = steady_now() + retention_ / kPrunesPerRetention;
       feed_.prune(retention_, kPruneTimeout);
@@ -75,7 +81,7 @@ void LogKeeper::tend() {
     bytes_ = size.bytes;
     rows_ = size.estimated_rows;
   } catch (const std::exception& error) {
-    if (board_->is_up() && std::exchange(last_failure_, error.what()) != error.what()) {
+    if (feed_status_().up && std::exchange(last_failure_, error.what()) != error.what()) {
       log::warning("cannot prune or measure the feed's log: {}", error.what());
     }
   }

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "keyset/fence/poll_board.hpp"
 #include "keyset/follow/follower.hpp"
+#include "keyset/status.hpp"
 #include "keyset/task_thread.hpp"
 #include "postgres/feed.hpp"
 
@@ -17,8 +17,9 @@ class LogKeeper {
 
   void stop();
 
-  // Prunes and measures the log from now on, whenever the board says that the feed is up.
-  void start(std::shared_ptr<const PollBoard> board);
+  // From now on, while the feed is in use, prunes and measures the log, even if polls fail. It also looks whether the
+  // connection string has come to lead to another server.
+  void start(std::function<FeedStatus()> feed_status);
 
   // Marks what the retained log has touched, so that older entries for all other keys can be served.
   void read_past(Attachment attachment);
@@ -31,7 +32,8 @@ class LogKeeper {
 
   const Duration retention_;
   postgres::Feed feed_;
-  std::shared_ptr<const PollBoard> board_;
+  std::function<FeedStatus()> feed_status_;
+  Instant next_search_;
   Instant next_prune_;
   std::string last_failure_;
   std::atomic<std::uint64_t> bytes_{0};
