@@ -26,8 +26,8 @@ class Api::Impl final : public http::Server::Handler {
         listener(
             std::in_place, loop, listen, [this](const net::Accepted& client) { server.serve(client, nullptr); },
             net::DescriptorUse::essential),
-        refresh_timer_(loop, [this] { refresh_readers(); }) {
-    refresh_readers();
+        ticker_(loop, [this] { tick(); }) {
+    ticker_.expire_after(1s);
   }
 
   void on_request(http::Exchange& exchange) override {
@@ -59,13 +59,14 @@ class Api::Impl final : public http::Server::Handler {
     endpoint->handle({replica, exchange, Parameters(query, endpoint->parameters)});
   }
 
-  // An idle reader would keep a replaced filter's memory.
-  void refresh_readers() {
+  void tick() {
+    replica.history.record(replica.gateway.status(), steady_now());
+    // An idle reader would keep a replaced filter's memory.
     for (const auto& set : replica.key_sets) set->reader.refresh();
-    refresh_timer_.expire_after(1s);
+    ticker_.expire_after(1s);
   }
 
-  net::Timer refresh_timer_;
+  net::Timer ticker_;
 };
 
 Api::Api(net::Loop& loop, const net::Endpoint& listen, const Deployment& deployment, gateway::Gateway& gateway,

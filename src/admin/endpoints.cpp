@@ -55,10 +55,13 @@ std::shared_ptr<KeySet> chosen_route(const Call& call) {
 Report report_on(const Replica& replica) {
   Report report{.phase = replica.phase,
                 .started_at = replica.started_at,
+                .time = wall_now(),
                 .refused_config = replica.refused_config,
                 .keys_checked = replica.key_checker.keys_checked(),
                 .gateway = replica.gateway.status(),
                 .feed = replica.registry.feed_status()};
+  report.last_10_seconds = replica.history.last(10s, report.gateway, steady_now());
+  report.last_minute = replica.history.last(TrafficHistory::kLength, report.gateway, steady_now());
   for (const gateway::RouteStatus& route : report.gateway.routes) {
     report.route_keys.push_back(
         {route.settings.name, route.settings.watch.keys, replica.registry.status(*route.watch)});
@@ -82,7 +85,7 @@ void readiness(const Call& call) {
 }
 
 void status(const Call& call) {
-  reply(call.exchange, 200, status_json(report_on(call.replica), wall_now()));
+  reply(call.exchange, 200, status_json(report_on(call.replica)));
 }
 
 void metrics(const Call& call) {

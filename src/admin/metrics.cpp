@@ -3,6 +3,7 @@
 #include <iterator>
 #include <map>
 
+#include "admin/health.hpp"
 #include "admin/modes.hpp"
 #include "admin/report.hpp"
 
@@ -82,6 +83,16 @@ void add_traffic(Exposition& out, const std::string& route, const gateway::Traff
   out.histogram("request_duration_seconds", "From a request's arrival to its answer.", traffic.latency, route);
 }
 
+void add_health(Exposition& out, std::string_view name, const Health& health) {
+  const std::string route = label("route", name);
+  out.gauge("health_level", "0 if all is well, 1 if the config does not enforce, 2 for a warning, 3 if critical.",
+            static_cast<int>(health.level), route);
+  for (const Check& check : health.checks) {
+    out.gauge("problem", "1 while /status lists a problem of this kind.", !check.problem.empty(),
+              with_label(route, "kind", check.kind));
+  }
+}
+
 void add_route(Exposition& out, const gateway::RouteStatus& status, bool is_protecting) {
   const std::string route = label("route", status.settings.name);
   add_traffic(out, route, status.traffic);
@@ -149,12 +160,18 @@ std::string metrics_text(const Report& report) {
   if (gateway.has_redis) out.gauge("redis_up", "1 while Redis answers.", gateway.redis_problem.empty());
   if (report.feed.in_use) add_feed(out, report.feed);
 
+  const Judgement judgement = judge(report);
+  add_health(out, "", judgement.replica);
   add_traffic(out, label("route", ""), gateway.unrouted);
   for (std::size_t i = 0; i < gateway.routes.size(); ++i) {
     add_route(out, gateway.routes[i], why_not_protecting(gateway.routes[i], report.route_keys[i], report.feed).empty());
-    add_filter(out, report.route_keys[i]);
+    add_health(out, report.route_keys[i].name, judgement.routes[i]);
+    if (report.route_keys[i].spec.has_key()) add_filter(out, report.route_keys[i]);
   }
-  for (const KeySetReport& keys : report.key_sets) add_filter(out, keys);
+  for (std::size_t i = 0; i < report.key_sets.size(); ++i) {
+    add_health(out, report.key_sets[i].name, judgement.key_sets[i]);
+    add_filter(out, report.key_sets[i]);
+  }
   return out.text();
 }
 

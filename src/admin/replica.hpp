@@ -18,6 +18,7 @@ struct Replica {
   Phase phase = Phase::starting;
   WallTime started_at = wall_now();
   std::string refused_config;
+  TrafficHistory history{steady_now()};
 };
 
 }  // namespace bloomgate::admin

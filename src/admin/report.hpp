@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "admin/call.hpp"
+#include "admin/traffic_history.hpp"
 #include "gateway/stats.hpp"
 #include "keyset/status.hpp"
 
@@ -21,9 +22,12 @@ struct KeySetReport {
 struct Report {
   Phase phase = Phase::starting;
   WallTime started_at;
+  WallTime time;
   std::string refused_config;  // why the latest reload was refused; empty if it was not
   std::uint64_t keys_checked = 0;
   gateway::Status gateway;
+  Period last_10_seconds;
+  Period last_minute;
   keyset::FeedStatus feed;
   std::vector<KeySetReport> route_keys;  // one for each of the gateway's routes
   std::vector<KeySetReport> key_sets;    // those without a route
@@ -34,7 +38,7 @@ std::string why_not_protecting(const KeySetReport& keys, const keyset::FeedStatu
 std::string why_not_protecting(const gateway::RouteStatus& route, const KeySetReport& keys,
                                const keyset::FeedStatus& feed);
 
-Json status_json(const Report& report, WallTime now);
+Json status_json(const Report& report);
 Json verification_json(const keyset::Verification& verification);
 
 // In Prometheus's text format.

@@ -1,8 +1,10 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "admin/health.hpp"
 #include "admin/key_spelling.hpp"
 #include "admin/modes.hpp"
 #include "admin/report.hpp"
@@ -32,6 +34,15 @@ Json traffic_json(const gateway::Traffic& traffic) {
           {"latency", histogram_json(traffic.latency)}};
 }
 
+Json health_json(const Health& health) {
+  Json problems = Json::array();
+  for (const Check& check : health.checks) {
+    if (check.problem.empty()) continue;
+    problems.push_back({{"kind", check.kind}, {"level", name_of(check.level)}, {"text", check.problem}});
+  }
+  return {{"level", name_of(health.level)}, {"summary", health.summary}, {"problems", problems}};
+}
+
 Json filter_json(const KeySetReport& keys) {
   const keyset::WatchStatus& status = keys.status;
   Json load;
@@ -56,11 +67,25 @@ Json filter_json(const KeySetReport& keys) {
           {"builds_failed", status.builds_failed}};
 }
 
-Json protection_json(const KeySetReport& keys, const std::string& why_not) {
-  return {{"name", keys.name}, {"protecting", why_not.empty()}, {"why_not", why_not}, {"filter", filter_json(keys)}};
+Json protection_json(const KeySetReport& keys, const std::string& why_not, const Health& health) {
+  return {{"name", keys.name},
+          {"health", health_json(health)},
+          {"protecting", why_not.empty()},
+          {"why_not", why_not},
+          {"filter", filter_json(keys)}};
 }
 
-Json route_json(const gateway::RouteStatus& route, const KeySetReport& keys, const keyset::FeedStatus& feed) {
+std::vector<std::string> tables_of(const keyset::WatchSpec& watch) {
+  std::vector<std::string> tables;
+  for (const postgres::Source& source : watch.sources()) {
+    if (std::ranges::count(tables, source.table) == 0) tables.push_back(source.table);
+  }
+  return tables;
+}
+
+Json route_json(const Report& report, std::size_t index, const Health& health) {
+  const gateway::RouteStatus& route = report.gateway.routes[index];
+  const KeySetReport& keys = report.route_keys[index];
   Json disagreements = Json::array();
   for (const gateway::Disagreement& seen : route.disagreements) {
     disagreements.push_back({{"time", time_text(seen.time)},
@@ -72,14 +97,16 @@ Json route_json(const gateway::RouteStatus& route, const KeySetReport& keys, con
   for (const gateway::OutdatedHit& hit : route.outdated_hits) {
     outdated_hits.push_back({{"time", time_text(hit.time)}, {"path", hit.path}, {"field", hit.field}});
   }
-  Json json = protection_json(keys, why_not_protecting(route, keys, feed));
+  Json json = protection_json(keys, why_not_protecting(route, keys, report.feed), health);
   json.update({{"host", route.settings.host},
                {"path", route.settings.path},
+               {"tables", tables_of(route.settings.watch)},
                {"source", route.settings.watch.query.empty() ? "upstream" : "postgres"},
                {"mode", name_of(route.mode)},
                {"configured_mode", name_of(route.settings.mode)}});
   json.update(traffic_json(route.traffic));
-  json.update({{"bypasses", route.bypasses},
+  json.update({{"recent", traffic_json(report.last_10_seconds.of(route.settings.name))},
+               {"bypasses", route.bypasses},
                {"bypassing_headers", route.bypassing_headers},
                {"disagreements", disagreements},
                {"why_not_storing", route.not_storing},
@@ -134,29 +161,35 @@ Json verification_json(const keyset::Verification& verification) {
           {"took_s", to_seconds(verification.took)}};
 }
 
-Json status_json(const Report& report, WallTime now) {
+Json status_json(const Report& report) {
+  const Judgement judgement = judge(report);
   const gateway::Status& gateway = report.gateway;
   Json routes = Json::array();
   for (std::size_t i = 0; i < gateway.routes.size(); ++i) {
-    routes.push_back(route_json(gateway.routes[i], report.route_keys[i], report.feed));
+    routes.push_back(route_json(report, i, judgement.routes[i]));
   }
   Json key_sets = Json::array();
-  for (const KeySetReport& keys : report.key_sets) {
-    key_sets.push_back(protection_json(keys, why_not_protecting(keys, report.feed)));
+  for (std::size_t i = 0; i < report.key_sets.size(); ++i) {
+    const KeySetReport& keys = report.key_sets[i];
+    key_sets.push_back(protection_json(keys, why_not_protecting(keys, report.feed), judgement.key_sets[i]));
   }
+  Json unrouted = traffic_json(gateway.unrouted);
+  unrouted["recent"] = traffic_json(report.last_10_seconds.unrouted);
   Json bounds = Json::array();
   for (const Duration bound : Histogram::kBounds) bounds.push_back(to_seconds(bound));
 
   return {{"version", BLOOMGATE_VERSION},
+          {"health", health_json(judgement.replica)},
           {"ready", report.phase == Phase::ready},
           {"draining", report.phase == Phase::draining},
-          {"uptime_s", to_seconds(now - report.started_at)},
+          {"uptime_s", to_seconds(report.time - report.started_at)},
           {"refused_config", report.refused_config},
           {"connections", gateway.connections},
           {"keys_checked", report.keys_checked},
           {"routes", routes},
           {"key_sets", key_sets},
-          {"unrouted", traffic_json(gateway.unrouted)},
+          {"unrouted", unrouted},
+          {"recent_s", to_seconds(report.last_10_seconds.length)},
           {"feed", feed_json(report.feed)},
           {"memory", {{"bytes", gateway.memory_bytes}, {"entries", gateway.memory_entries}}},
           {"redis",

@@ -178,3 +178,8 @@ def test_the_alerts_and_the_dashboard_use_real_metrics(metrics, tmp_path):
     run(["promtool", "check", "rules", tmp_path / "rules.yml"])
     used = re.findall(r"bloomgate_\w+", (ROOT / "config/alerts.yml").read_text() + " ".join(queries))
     assert set(used) <= set(re.findall(r"^bloomgate_\w+", metrics, re.MULTILINE))
+
+
+def test_every_kind_of_problem_has_an_alert(metrics):
+    kinds = re.compile(r'bloomgate_problem\{.*kind="(\w+)"')
+    assert set(kinds.findall(metrics)) == set(kinds.findall((ROOT / "config/alerts.yml").read_text()))

@@ -54,7 +54,7 @@ def test_from_init_to_enforcing(init, make_gateway, database):
     gateway.start()
     gateway.wait_until_ready()
     status = gateway.command("status").stdout
-    assert "NOT PROTECTING: its mode is observe" in status
+    assert ": observing" in status
     assert "under 0.000001% false positives (target 0.01%)" in status
     assert "every running replica" in gateway.command("mode", "enforce").stdout
     gateway.learn_404()

@@ -9,6 +9,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from testbed.process import program, wait_until
+from testbed.products import ROUTE
 
 FLAGS = [
     "--headless",
@@ -96,7 +97,7 @@ def test_it_asks_for_the_token_and_acts_with_it(start_gateway, visit):
     assert gateway.get("/products/7").detail == "origin"
     page.find(".mode").send_keys("o")
     page.browser.switch_to.alert.accept()
-    page.wait_for(".route", "Not protecting")
+    page.wait_for(".route", "Switched to observe")
     assert gateway.route_status()["mode"] == "observe"
 
 
@@ -107,3 +108,22 @@ def test_text_stays_text(start_gateway, visit):
     page.wait_for(".route .name", name)
     assert page.browser.find_elements(By.CSS_SELECTOR, "main b, main img") == []
     assert "default-src 'none'" in gateway.admin("GET", "/").headers.get("Content-Security-Policy")
+
+
+def test_a_list_has_a_card_without_a_filter_and_joins_have_lines_to_paste(start_gateway, database, visit):
+    database.execute("CREATE TABLE reviews (product_id bigint REFERENCES products)")
+    page = visit(start_gateway(routes=[ROUTE, {"path": "/products", "depends_on": [{"table": "products"}]}]))
+    page.wait_for("#health", "Not storing answers (1 of 2)")
+    page.wait_for(".paste:last-child", '"depends_on": [{"table": "reviews", "column": "product_id"}]')
+    page.wait_for(".audit", "0 outdated")
+    page.wait_for(".route:last-child", "Cached by query")
+    assert not {"Keys", "Rebuild"} & set(page.find(".route:last-child").text.split())
+
+
+def test_it_is_not_green_while_the_origin_is_down(gateway, origin, visit):
+    origin.close()
+    for key in range(1, 7):
+        gateway.get(f"/products/{key}")
+    page = visit(gateway)
+    page.wait_for("#health.bad", "Requests are failing")
+    page.wait_for(".route .problem", "6 of the")

@@ -17,6 +17,29 @@ export function fact(className, label, value, ...details) {
     ...details.map((detail) => (typeof detail === "string" ? element("small", "", detail) : detail)));
 }
 
+const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const TONES = { ok: "good", passive: "", warning: "warn", critical: "bad" };
+
+// Leaves the holder alone while its source is unchanged, so that a selection in it lasts.
+const drawn = new WeakMap();
+export function drawList(holder, items, make) {
+  const source = JSON.stringify(items);
+  if (drawn.get(holder) === source) return;
+  drawn.set(holder, source);
+  holder.replaceChildren(...items.map(make));
+}
+
+// Lines for the config are set apart, and one click selects them.
+export function drawProblems(holder, problems) {
+  drawList(holder, problems, ({ level, text }) => element("p", `problem ${TONES[level]}`,
+    ...capitalised(text).split(/("depends_on": \[(?:\{.*\})?\])/)
+      .map((part, i) => (i % 2 ? element("code", "paste", part) : part))));
+}
+
+export function showHealth(badge, { summary, level }) {
+  setBadge(badge, capitalised(summary), TONES[level]);
+}
+
 export function setBadge(badge, text, tone) {
   if (badge.textContent !== text) badge.textContent = text;
   badge.className = `badge ${tone}`;

@@ -1,4 +1,4 @@
-import { count, duration, element, fillList, quantile, setBadge, size } from "./format.js";
+import { count, drawProblems, duration, fillList, quantile, setBadge, showHealth, size } from "./format.js";
 import { drawRoutes } from "./routes.js";
 import { drawTraffic, recordTraffic } from "./traffic.js";
 
@@ -21,25 +21,11 @@ async function call(method, path, parameters = {}) {
   return answer;
 }
 
-function showProblems(problems) {
-  if (byId("problems").textContent === problems.join("")) return;
-  byId("problems").replaceChildren(...problems.map((text) => element("p", "bad", text)));
-}
-
 function drawHeader() {
-  const sets = [...status.routes, ...status.key_sets];
-  const idle = sets.filter((set) => !set.protecting).length;
-  if (!status.ready) setBadge(byId("health"), status.draining ? "Draining" : "Starting", "warn");
-  else if (idle) setBadge(byId("health"), `${idle} of ${sets.length} not protecting`, "warn");
-  else setBadge(byId("health"), sets.length ? "Protecting" : "No routes", "good");
+  showHealth(byId("health"), status.health);
+  drawProblems(byId("problems"), status.health.problems);
   byId("about").textContent =
     `version ${status.version} · up ${duration(Math.ceil(status.uptime_s))} · ${count(status.connections)} connections`;
-  const outage = (name, { in_use, up, why_not }) => in_use && !up && `${name} is down: ${why_not}`;
-  showProblems([
-    outage("The change feed", status.feed),
-    outage("Redis", status.redis),
-    status.refused_config && `The new config was refused, and the old one stays: ${status.refused_config}`,
-  ].filter(Boolean));
 }
 
 function drawServices() {
@@ -92,7 +78,7 @@ function askForToken() {
   if (sessionStorage.getItem(TOKEN)) byId("login-hint").textContent = "That token was refused.";
   sessionStorage.removeItem(TOKEN);
   setBadge(byId("health"), "Signed out", "");
-  showProblems([]);
+  drawProblems(byId("problems"), []);
   byId("dashboard").hidden = true;
   byId("login").hidden = false;
   byId("token").focus();
@@ -107,7 +93,8 @@ async function poll() {
   } catch (failure) {
     if (failure instanceof NeedsToken) return askForToken();
     setBadge(byId("health"), "Unreachable", "bad");
-    showProblems([`The gateway does not answer, so these figures are old: ${failure.message}`]);
+    drawProblems(byId("problems"),
+      [{ level: "critical", text: `The gateway does not answer, so these figures are old: ${failure.message}` }]);
   }
   setTimeout(poll, 1000);
 }

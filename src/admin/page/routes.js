@@ -1,5 +1,5 @@
 // A card for each route and key set. Cards persist between readings, so that their controls keep focus and input.
-import { clockTime, count, duration, element, fact, percent, setBadge, size } from "./format.js";
+import { clockTime, count, drawList, drawProblems, duration, element, fact, percent, showHealth, size } from "./format.js";
 
 const cards = new Map();
 
@@ -17,8 +17,10 @@ function buildFact({ load, last_verification: last }) {
     last.passed ? `${count(last.rows_counted)} rows in ${duration(last.took_s)}` : last.failure);
 }
 
-function facts({ filter, mode, events }) {
-  const all = [
+const isList = ({ filter }) => filter.columns.length === 0;
+
+function filterFacts(filter) {
+  return [
     fact("", "Keys", count(filter.keys), `${filter.table} (${filter.columns.join(", ")})`),
     fact("", `Fill of the ${size(filter.bytes)} ${filter.kind} filter`, percent(filter.fill), bar(filter.fill)),
     fact("", "False positives", percent(filter.estimated_false_positive_rate),
@@ -26,9 +28,34 @@ function facts({ filter, mode, events }) {
     buildFact(filter),
     fact("", "Next rebuild", filter.next_rebuild ? clockTime(filter.next_rebuild) : "Not planned"),
   ];
-  if (mode !== "observe") return all;
+}
+
+function listFacts({ tables, outcomes }) {
+  return [
+    fact("", "A list", "Cached by query", "it has no key and no filter"),
+    fact("", "Outdated by any change to", tables.join(", ")),
+    fact("", "Hits", count(outcomes.memory + outcomes.redis), `${count(outcomes.origin)} fetched from the origin`),
+  ];
+}
+
+function facts(set) {
+  const all = isList(set) ? listFacts(set) : filterFacts(set.filter);
+  const { mode, events } = set;
+  if (!mode) return all;
+  if (mode !== "observe") {
+    return [...all, fact("audit", "Audit of hits", `${count(events.hit_outdated)} outdated`,
+      `of ${count(events.hit_audited)} compared`)];
+  }
   return [...all, fact("", "Disagreements", count(events.disagreed_on_absence + events.disagreed_on_content),
     `would reject ${count(events.would_reject)}, serve ${count(events.would_serve_cached)}`)];
+}
+
+function findings({ outdated_hits = [], disagreements = [] }) {
+  return [
+    ...outdated_hits.map((hit) => `${clockTime(hit.time)} ${hit.path}: the cached answer was outdated in ${hit.field}`),
+    ...disagreements.map((seen) =>
+      `${clockTime(seen.time)} ${seen.path}: expected ${seen.expected}, but the origin answered ${seen.origin_status}`),
+  ];
 }
 
 function deliveryText(deed, { everywhere, failure }) {
@@ -72,17 +99,15 @@ function makeCard(route, call) {
 function updateCard(card, set) {
   const part = (selector) => card.querySelector(selector);
   const isRoute = "mode" in set;
-  const tone = set.protecting ? "good" : isRoute && set.mode !== "enforce" ? "warn" : "bad";
-  setBadge(part(".badge"), set.protecting ? "Protecting" : "Not protecting", tone);
+  showHealth(part(".badge"), set.health);
   part("code").textContent = isRoute ? set.host + set.path : "key set";
   for (const selector of [".mode", ".key", ".purge"]) part(selector).hidden = !isRoute;
   if (isRoute && !part(".mode").disabled && part(".mode").value !== set.mode) part(".mode").value = set.mode;
-  const why = set.why_not || set.filter.setup_fault;
-  part(".why-not").textContent = why;
-  part(".why-not").className = `why-not ${set.protecting ? "warn" : tone}`;
+  part(".rebuild").hidden = isList(set);
+  if (isList(set)) part(".key").hidden = true;
+  drawProblems(part(".problems"), set.health.problems);
   part(".facts").replaceChildren(...facts(set));
-  part(".disagreements").replaceChildren(...(set.disagreements ?? []).map((seen) =>
-    element("li", "", `${seen.path}: expected ${seen.expected}, but the origin answered ${seen.origin_status}`)));
+  drawList(part(".findings"), findings(set), (text) => element("li", "", text));
 }
 
 export function drawRoutes(status, call) {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -40,14 +41,22 @@ std::string load_text(const Json& filter) {
                      text_of(filter.at("table")));
 }
 
-std::string key_set_text(const Json& set) {
-  const Json& filter = set.at("filter");
+// What is wrong stands in capitals.
+std::string health_text(const Json& health) {
+  std::string text = text_of(health.at("summary"));
+  if (health.at("level") == "warning" || health.at("level") == "critical") {
+    for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  }
+  text += '\n';
+  for (const Json& problem : health.at("problems"))
+    text += row(text_of(problem.at("level")), text_of(problem.at("text")));
+  return text;
+}
+
+std::string filter_text(const Json& filter) {
   const Json& verification = filter.at("last_verification");
   const Json& next_rebuild = filter.at("next_rebuild");
-  return fmt::format("\n{}: {}\n", text_of(set.at("name")),
-                     set.at("protecting") ? "protecting" : "NOT PROTECTING: " + text_of(set.at("why_not"))) +
-         row("fault", text_of(filter.at("setup_fault"))) +
-         row("filter",
+  return row("filter",
              fmt::format("{} keys in {}, {:.0f}% full, {} false positives (target {})", with_commas(filter.at("keys")),
                          size_text(filter.at("bytes")), filter.at("fill").get<double>() * 100,
                          percent_text(filter.at("estimated_false_positive_rate")),
@@ -55,6 +64,25 @@ std::string key_set_text(const Json& set) {
          row("loading", load_text(filter)) +
          row("last build", verification.is_null() ? "" : verification_text(verification)) +
          row("next rebuild", next_rebuild.is_null() ? "" : text_of(next_rebuild));
+}
+
+std::string key_set_text(const Json& set) {
+  const bool is_list = set.at("filter").at("columns").empty();
+  return fmt::format("\n{}: {}", text_of(set.at("name")), health_text(set.at("health"))) +
+         (is_list ? "" : filter_text(set.at("filter")));
+}
+
+std::string audit_text(const Json& route) {
+  const Json& events = route.at("events");
+  if (events.at("hit_audited") == 0) return {};
+  std::string text =
+      row("audit", fmt::format("{} hits compared with new answers, {} outdated", with_commas(events.at("hit_audited")),
+                               with_commas(events.at("hit_outdated"))));
+  for (const Json& hit : route.at("outdated_hits")) {
+    text += row("", fmt::format("{} {} differed in {}", text_of(hit.at("time")), text_of(hit.at("path")),
+                                text_of(hit.at("field"))));
+  }
+  return text;
 }
 
 std::string observation_text(const Json& route) {
@@ -73,17 +101,16 @@ std::string observation_text(const Json& route) {
 }
 
 std::string route_text(const Json& route) {
-  const bool is_switched = route.at("mode") != route.at("configured_mode");
-  return key_set_text(route) +
-         row("mode", text_of(route.at("mode")) +
-                         (is_switched ? ", though the config says " + text_of(route.at("configured_mode")) : "")) +
+  const auto tables = route.at("tables").get<std::vector<std::string>>();
+  return key_set_text(route) + row("mode", text_of(route.at("mode"))) +
+         row("tables", printable(fmt::to_string(fmt::join(tables, ", ")))) +
          row("requests", counts_text(route.at("outcomes"))) + row("bypasses", counts_text(route.at("bypasses"))) +
-         row("by header", counts_text(route.at("bypassing_headers"))) + observation_text(route);
+         row("by header", counts_text(route.at("bypassing_headers"))) + audit_text(route) + observation_text(route);
 }
 
-std::string health_text(const Json& service) {
+std::string service_text(const Json& service) {
   if (!service.at("in_use")) return "not used";
-  return service.at("up") ? "up" : "DOWN: " + text_of(service.at("why_not"));
+  return service.at("up") ? "up" : "DOWN";
 }
 
 }  // namespace
@@ -99,14 +126,13 @@ std::string verification_text(const Json& verification) {
 std::string status_text(const Json& status) {
   const Json& feed = status.at("feed");
   const Json& memory = status.at("memory");
-  const char* phase = status.at("ready") ? "ready" : status.at("draining") ? "draining" : "NOT READY";
   const std::string log_size =
       fmt::format("{} rows in {}", with_commas(feed.at("log_rows")), size_text(feed.at("log_bytes")));
   std::string text =
-      fmt::format("bloomgate {}: {}, up for {}\n", text_of(status.at("version")), phase,
-                  duration_text(status.at("uptime_s"))) +
-      row("BAD CONFIG", text_of(status.at("refused_config"))) + row("feed", health_text(feed)) +
-      row("feed's log", feed.at("in_use") ? log_size : "") + row("redis", health_text(status.at("redis"))) +
+      fmt::format("bloomgate {}, up for {}: {}", text_of(status.at("version")), duration_text(status.at("uptime_s")),
+                  health_text(status.at("health"))) +
+      row("feed", service_text(feed)) + row("feed's log", feed.at("in_use") ? log_size : "") +
+      row("redis", service_text(status.at("redis"))) +
       row("memory", fmt::format("{} entries in {}", with_commas(memory.at("entries")), size_text(memory.at("bytes")))) +
       row("connections", with_commas(status.at("connections"))) +
       row("unrouted", counts_text(status.at("unrouted").at("outcomes")));

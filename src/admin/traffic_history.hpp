@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "gateway/stats.hpp"
+
+namespace bloomgate::admin {
+
+// What was counted during some time.
+struct Period {
+  Duration length = 0s;
+  std::map<std::string, gateway::Traffic> routes;
+  gateway::Traffic unrouted;
+
+  const gateway::Traffic& of(const std::string& route) const;
+};
+
+// The counters as they stood at each of the last sixty seconds.
+class TrafficHistory {
+ public:
+  static constexpr Duration kLength = 1min;
+
+  explicit TrafficHistory(Instant start) : readings_{{start}} {}
+
+  void record(const gateway::Status& status, Instant now);
+
+  // From the oldest reading within `length`, or else the latest one, to `status`.
+  Period last(Duration length, const gateway::Status& status, Instant now) const;
+
+ private:
+  struct Reading {
+    Instant time;
+    Period totals = {};
+  };
+
+  std::deque<Reading> readings_;  // never empty
+};
+
+}  // namespace bloomgate::admin
