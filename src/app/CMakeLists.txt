@@ -1,4 +1,6 @@
-bloomgate_module(app PUBLIC bloomgate_admin PRIVATE PkgConfig::re2)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
+
+bloomgate_module(app PUBLIC bloomgate_admin PRIVATE Boost::url PkgConfig::re2 PkgConfig::yaml)
 bloomgate_embed(bloomgate_app ${PROJECT_SOURCE_DIR}/config/bloomgate.schema.json)
 
 add_executable(bloomgate main.cpp)

@@ -80,17 +80,30 @@ class CommandLine {
         ->type_name("URL");
   }
 
+  static void add_client_options(CLI::App& command, std::string& host, std::vector<std::string>& headers) {
+    command.add_option("--host", host, "The Host that clients send, if the origin needs it")->type_name("NAME");
+    command.add_option("-H,--header", headers, "A header for the origin's login, as 'Name: value'; never printed")
+        ->allow_extra_args(false);
+  }
+
   void add_setup_commands() {
-    CLI::App& propose = add("init", "Examine a table and its origin, and print a config", [this] {
+    CLI::App& propose = add("init", "Measure what the origin reads for each path, and print a config", [this] {
       init(init_);
       return EXIT_SUCCESS;
     });
     propose.add_option("--postgres", init_.postgres, "A libpq connection string")->type_name("URL")->required();
     propose.add_option("--upstream", init_.upstream, "The origin")->type_name("URL")->required();
-    propose.add_option("--table", init_.table, "The table, optionally with its schema")->required();
-    propose.add_option("--path", init_.path, "The path's template, such as '/products/{id}'")->required();
-    propose.add_option("--column", init_.columns, "The key's columns; default: the placeholders, or the primary key")
-        ->delimiter(',');
+    propose.add_option("--path", init_.paths, "A path's template, such as '/products/{id}'; give as many as you like")
+        ->type_name("PATH");
+    propose.add_option("--openapi", init_.openapi, "Take the paths from this description, in JSON or YAML")
+        ->type_name("URL|FILE");
+    CLI::Option* table = propose.add_option("--table", init_.table,
+                                            "The table of every path with a placeholder; default: found for each");
+    propose.add_option("--column", init_.columns, "That table's key columns; default: found")
+        ->delimiter(',')
+        ->needs(table);
+    propose.add_option("--redis", init_.redis, "Redis, for the config")->type_name("URL");
+    add_client_options(propose, init_.host, init_.headers);
 
     CLI::App& add_feed = add_with_config("install", "Add the change feed to the database", [this] {
       install(install_);
@@ -99,9 +112,10 @@ class CommandLine {
     add_feed.add_flag("--dry-run", install_.dry_run, "Print the SQL, and connect to nothing");
     add_owner_option(add_feed);
 
-    add_with_config("check", "Test the config, PostgreSQL, Redis and the origin", [this] {
-      return check(config_path_, offline_);
-    }).add_flag("--offline", offline_, "Test only the config and its certificates");
+    CLI::App& test = add_with_config("check", "Test the config, PostgreSQL, Redis and what the origin reads",
+                                     [this] { return check(config_path_, check_); });
+    test.add_flag("--offline", check_.offline, "Test only the config and its certificates");
+    add_client_options(test, check_.host, check_.headers);
     add_with_config("serve", "Run the gateway", [this] { return serve(config_path_); });
     add_owner_option(add_with_config("uninstall", "Remove the change feed from the database", [this] {
       uninstall(install_);
@@ -139,9 +153,9 @@ class CommandLine {
   int exit_status_ = EXIT_SUCCESS;
   std::string config_path_ = "/etc/bloomgate/bloomgate.json";
   InitOptions init_;
+  CheckOptions check_;
   InstallOptions install_;
   remote::Options remote_;
-  bool offline_ = false;
   bool no_wait_ = false;
   std::string url_;
   std::string mode_;

@@ -40,7 +40,7 @@ def test_from_init_to_enforcing(init, make_gateway, database):
     database.execute("CREATE TABLE prices (product_id bigint REFERENCES products)")
     text, config = init(path="/products/{product}")
     assert config["routes"][0]["column"] == "id"
-    assert config["routes"][0]["depends_on"] == [{"table": "prices", "column": "product_id"}]
+    assert config["routes"][0]["depends_on"] == [], "the origin does not read prices"
     gateway = make_gateway()
     text = text.replace('"127.0.0.1:8080"', f'"127.0.0.1:{gateway.port}"')
     gateway.config_path.write_text(text.replace('"127.0.0.1:8081"', f'"127.0.0.1:{gateway.admin_port}"'))

@@ -7,6 +7,7 @@
 #include <future>
 #include <set>
 
+#include "app/commands/check_reads.hpp"
 #include "app/commands/database_checks.hpp"
 #include "app/commands/origin_survey.hpp"
 #include "app/commands/terminal.hpp"
@@ -23,7 +24,7 @@ class Checklist {
  public:
   explicit Checklist(std::string config_path) : config_path_(std::move(config_path)) {}
 
-  void add(std::string_view subject, const Finding& finding) {
+  void add(std::string_view subject, const Finding& finding, const std::vector<std::string>& lines_to_paste = {}) {
     // One cause, such as a missing feed, can fail a test for each table.
     if (!shown_.emplace(subject, finding.text).second) return;
     constexpr std::array kLabels{"ok", "WARN", "FAIL"};
@@ -31,6 +32,7 @@ class Checklist {
     ++counts_.at(level);
     const std::string text = naming_config(finding.text, config_path_);
     fmt::print("{:<5} {}: {}\n", kLabels.at(level), printable(subject), printable(text));
+    for (const std::string& line : lines_to_paste) fmt::print("        {}\n", printable(line));
     std::fflush(stdout);
   }
 
@@ -82,6 +84,16 @@ std::string check_server(postgres::Catalog& catalog) {
   }
 }
 
+// A standby is named by the feed's own check.
+void check_writable(Checklist& list, const Config& config, postgres::Catalog& catalog) {
+  const auto has_feed = [](const admin::KeySetSettings& set) { return set.watch.keys.has_feed; };
+  const postgres::ServerInfo server = catalog.server();
+  if (!server.is_read_only || server.is_standby || std::ranges::none_of(all_key_sets(config), has_feed)) return;
+  list.add("postgres", {Level::fault,
+                        "this role's transactions are read-only, so the gateway can neither prune the change log nor "
+                        "pass a purge to other replicas: set default_transaction_read_only to off for it"});
+}
+
 // Not among the checks before serving, since a gateway does without its preload.
 std::string check_preload(const keyset::RegistryOptions& options, const gateway::RouteSettings& route) {
   using Pool = postgres::LookupPool;
@@ -101,37 +113,60 @@ std::string check_preload(const keyset::RegistryOptions& options, const gateway:
   return "preload.query works";
 }
 
-std::vector<Finding> survey_route(const Config& config, const admin::KeySetSettings& set, postgres::Catalog& catalog) {
-  const postgres::Source& source = set.watch.keys.source;
-  std::vector<Finding> findings;
-  const gateway::RouteSettings* route = find_route(config, set.name);
-  if (route != nullptr && route->watch.query.empty()) {
-    findings =
-        survey_origin(config.gateway.origin, *route, catalog.key_types(source), catalog.some_keys(source, kKeysToTry))
-            .findings;
+// A join's table is searched by its column, and so is a table that a join starts from.
+std::vector<postgres::Source> searched_sources(const keyset::WatchSpec& watch) {
+  std::vector<postgres::Source> sources;
+  if (watch.keys.has_key()) sources.push_back(watch.keys.source);
+  for (const postgres::Dependency& each : watch.depends_on) {
+    const auto starts_here = [&](const postgres::Dependency& other) { return other.from.table == each.source.table; };
+    if (each.is_join() || (!each.source.columns.empty() && std::ranges::any_of(watch.depends_on, starts_here))) {
+      sources.push_back(each.source);
+    }
   }
-  if (!catalog.is_indexed(source)) {
-    findings.push_back(
-        {Level::warning, "each lookup scans the table: CREATE INDEX CONCURRENTLY ON " + describe(source)});
-  }
-  return findings;
+  return sources;
 }
 
-void check_key_set(Checklist& list, const Config& config, const admin::KeySetSettings& set,
-                   postgres::Catalog& catalog) {
+void check_route(Checklist& list, const Config& config, gateway::RouteSettings route, const CheckOptions& options,
+                 postgres::Catalog& catalog, ReadsCheck& reads) {
+  const postgres::Source& source = route.watch.keys.source;
+  if (route.host.empty()) route.host = options.host;
+  if (const std::string advice = unlisted_joins(catalog, route); !advice.empty()) {
+    list.add(route.name, {Level::warning, advice});
+  }
+  if (route.preload) list.passes(route.name, [&] { return check_preload(config.registry, route); });
+  if (route.watch.keys.has_key() && route.watch.query.empty()) {
+    const OriginSurvey survey =
+        survey_origin(config.gateway.origin, route, catalog.key_types(source), catalog.varied_keys(source));
+    for (const Finding& finding : survey.findings) list.add(route.name, finding);
+  }
+  for (const ReadsFinding& found : reads.check(route)) list.add(route.name, found.finding, found.lines_to_paste);
+}
+
+void check_key_set(Checklist& list, const Config& config, const admin::KeySetSettings& set, const CheckOptions& options,
+                   postgres::Catalog& catalog, ReadsCheck& reads) {
   const std::vector<DatabaseCheck> checks = database_checks(config, set);
   for (const DatabaseCheck& test : checks) {
-    if (!list.passes(set.name, [&] { return test(catalog); }) && &test == &checks.front()) return;
+    if (!list.passes(set.name, [&] { return test(catalog); }) && &test == &checks.front() && set.watch.keys.has_key())
+      return;
   }
-  if (const gateway::RouteSettings* route = find_route(config, set.name); route != nullptr && route->preload) {
-    list.passes(set.name, [&] { return check_preload(config.registry, *route); });
+  try {
+    for (const postgres::Source& source : searched_sources(set.watch)) {
+      if (catalog.is_indexed(source)) continue;
+      list.add(set.name,
+               {Level::warning, "each lookup scans the table: CREATE INDEX CONCURRENTLY ON " + describe(source)});
+    }
+    if (const gateway::RouteSettings* route = find_route(config, set.name)) {
+      check_route(list, config, *route, options, catalog, reads);
+    }
+  } catch (const std::runtime_error& fault) {
+    list.add(set.name, {Level::fault, fault.what()});
   }
-  for (const Finding& finding : survey_route(config, set, catalog)) list.add(set.name, finding);
 }
 
 }  // namespace
 
-int check(const std::string& config_path, bool offline) {
+int check(const std::string& config_path, const CheckOptions& options) {
+  const Headers login = parse_headers(options.headers);
   Checklist list(config_path);
   Config config;
   const auto load = [&] {
@@ -142,12 +177,15 @@ int check(const std::string& config_path, bool offline) {
   if (config.gateway.tls || !config.gateway.origin.trust.ca_file.empty()) {
     list.passes("tls", [&] { return check_certificates(config.gateway); });
   }
-  if (offline) return list.conclude();
+  if (options.offline) return list.conclude();
 
   if (config.gateway.redis) list.passes("redis", [&] { return check_redis(*config.gateway.redis); });
   postgres::Catalog catalog(config.registry.connection_string);
   if (!list.passes("postgres", [&] { return check_server(catalog); })) return list.conclude();
-  for (const admin::KeySetSettings& set : all_key_sets(config)) check_key_set(list, config, set, catalog);
+  check_writable(list, config, catalog);
+  ReadsCheck reads(catalog, config.gateway, login);
+  for (const admin::KeySetSettings& set : all_key_sets(config))
+    check_key_set(list, config, set, options, catalog, reads);
   return list.conclude();
 }
 

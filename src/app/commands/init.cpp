@@ -5,68 +5,15 @@
 #include <re2/re2.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "admin/key_spelling.hpp"
+#include "app/commands/config_text.hpp"
 #include "app/commands/database_checks.hpp"
-#include "app/commands/origin_survey.hpp"
+#include "app/commands/measure/key_finder.hpp"
 #include "app/commands/terminal.hpp"
-#include "gateway/routing/keys.hpp"
-#include "postgres/connection_string.hpp"
+#include "gateway/routing/path_template.hpp"
 
 namespace bloomgate::app {
 namespace {
-
-constexpr std::size_t kKeysForPattern = 1000;
-
-// What was found out.
-struct Proposal {
-  postgres::TableInfo table;
-  std::vector<postgres::KeyType> types;
-  bool can_have_feed = true;
-  http::OriginOptions origin;
-  gateway::RouteSettings route;
-  OriginSurvey survey;
-
-  const postgres::Source& source() const { return route.watch.keys.source; }
-};
-
-std::vector<std::string> placeholder_names(const std::string& path) {
-  static const RE2 placeholder(R"(\{([^}]*)\})");
-  std::vector<std::string> names;
-  re2::StringPiece rest(path);
-  for (std::string name; RE2::FindAndConsume(&rest, placeholder, &name);) names.push_back(name);
-  return names;
-}
-
-bool are_key_columns(postgres::Catalog& catalog, const postgres::Source& source) {
-  try {
-    return !catalog.key_types(source).empty();
-  } catch (const SetupError&) {
-    return false;
-  }
-}
-
-std::vector<std::string> find_key(postgres::Catalog& catalog, const postgres::TableInfo& table,
-                                  const std::string& path) {
-  std::vector<std::string> names = placeholder_names(path);
-  if (names.empty()) throw SetupError("--path needs a placeholder for the key, as in '/products/{id}'");
-  if (are_key_columns(catalog, {table.name, names})) return names;
-  if (table.primary_key.size() == names.size()) return table.primary_key;
-  throw SetupError(
-      fmt::format("{} has no primary key that fits the path: give --column for each placeholder", table.name));
-}
-
-std::vector<std::string> text_parts(const std::vector<std::string>& keys, const std::vector<postgres::KeyType>& types) {
-  std::vector<std::string> texts;
-  for (const std::string& key : keys) {
-    const gateway::Parts parts = gateway::split_key(key);
-    for (std::size_t i = 0; i < types.size(); ++i) {
-      if (types[i] == postgres::KeyType::text) texts.emplace_back(parts.at(i));
-    }
-  }
-  return texts;
-}
 
 http::Origin parse_upstream(const std::string& url) {
   try {
@@ -76,143 +23,63 @@ http::Origin parse_upstream(const std::string& url) {
   }
 }
 
-Proposal investigate(const InitOptions& options) {
-  Proposal found;
-  found.origin.origins = {parse_upstream(options.upstream)};
-  postgres::Catalog catalog(options.postgres);
-  found.table = catalog.table(options.table);
-  found.can_have_feed = found.table.can_have_feed && !catalog.server().is_standby;
-
-  gateway::RouteSettings& route = found.route;
-  route.path = options.path;
-  route.watch.keys.source = {found.table.name,
-                             options.columns.empty() ? find_key(catalog, found.table, route.path) : options.columns};
-  gateway::validate(route);
-  found.types = catalog.key_types(found.source());
-  std::vector<std::string> keys = catalog.some_keys(found.source(), kKeysForPattern);
-  const bool has_text = std::ranges::count(found.types, postgres::KeyType::text) > 0;
-  if (has_text) route.pattern = propose_pattern(text_parts(keys, found.types));
-
-  keys.resize(std::min(keys.size(), kKeysToTry));
-  found.survey = survey_origin(found.origin, route, found.types, keys);
-  if (!found.survey.better_path.empty()) {
-    route.path = found.survey.better_path;
-    found.survey = survey_origin(found.origin, route, found.types, keys);
-    found.survey.findings.push_back({Finding::Level::ok, "the path's trailing slash is as the origin wants it"});
-  }
-  if (has_text) route.except.emplace();
-  if (has_text && found.types.size() == 1) route.except = find_sibling_paths(found.origin, route);
-  return found;
+// Equal for two paths that match the same requests, whatever their trailing slashes.
+std::string shape_of(std::string path) {
+  RE2::GlobalReplace(&path, R"(\{[^}]*\})", "{}");
+  if (path.ends_with('/')) path.pop_back();
+  return path;
 }
 
-// As a config spells it.
-std::string literal(const nlohmann::json& value) {
-  std::string text = value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  RE2::GlobalReplace(&text, R"(\$\{)", "$${");
-  return text;
+void add_path(std::vector<ApiPath>& paths, ApiPath path) {
+  const auto same =
+      std::ranges::find(paths, shape_of(path.path), [](const ApiPath& each) { return shape_of(each.path); });
+  if (same == paths.end()) return paths.push_back(std::move(path));
+  for (std::string& query : path.queries) {
+    if (std::ranges::count(same->queries, query) == 0) same->queries.push_back(std::move(query));
+  }
 }
 
-std::string columns_literal(const std::vector<std::string>& columns) {
-  return columns.size() == 1 ? literal(columns.front()) : literal(columns);
+// A query without a placeholder is an example of what clients send, and no part of the route.
+ApiPath parse_path(const std::string& text) {
+  try {
+    const gateway::PathTemplate checked(text);
+  } catch (const SetupError& fault) {
+    throw SetupError(fmt::format("--{}", fault.what()));
+  }
+  std::string_view query = text;
+  const std::string path(take_until(query, '?'));
+  if (query.find('{') != std::string_view::npos) return {.path = text, .queries = {""}};
+  return {.path = path, .queries = {std::string(query)}};
 }
 
-class ConfigText {
- public:
-  void line(std::string_view text) { text_ += fmt::format("{:{}}{}\n", "", indent_, printable(text)); }
-  void comment(std::string_view text) { line(fmt::format("// {}", text)); }
-  void field(std::string_view name, std::string_view value) { line(fmt::format("\"{}\": {},", name, value)); }
-  void open(std::string_view text) {
-    line(text);
-    indent_ += 2;
+// Those with fewer placeholders come first, since the first route that fits a request gets it.
+std::vector<ApiPath> gather_paths(const InitOptions& options, const http::Origin& origin) {
+  if (options.paths.empty() && options.openapi.empty()) {
+    throw SetupError("give the API's paths, as in --path '/products/{id}', or its description with --openapi");
   }
-  void close(std::string_view text) {
-    indent_ -= 2;
-    line(text);
-  }
-  const std::string& text() const { return text_; }
-
- private:
-  std::string text_;
-  std::size_t indent_ = 0;
-};
-
-// A table that refers to the key invalidates single entries, so it is switched on. Others are left as comments.
-void write_dependencies(ConfigText& out, const Proposal& found) {
-  std::vector<std::string> lines;
-  const auto add = [&](std::string line) {
-    if (std::ranges::find(lines, line) == lines.end()) lines.push_back(std::move(line));
-  };
-  const auto add_whole = [&](const std::string& table) {
-    if (table != found.table.name)
-      add(fmt::format(R"(// {{"table": {}}},  // any change drops the cache)", literal(table)));
-  };
-  for (const postgres::ForeignKey& key : found.table.referenced_by) {
-    if (key.to.columns == found.source().columns) {
-      add(fmt::format(R"({{"table": {}, "column": {}}},)", literal(key.from.table), columns_literal(key.from.columns)));
-    } else {
-      add_whole(key.from.table);
+  std::vector<ApiPath> paths;
+  for (const std::string& text : options.paths) add_path(paths, parse_path(text));
+  if (!options.openapi.empty()) {
+    for (ApiPath& path : load_openapi(options.openapi, origin, options.host, parse_headers(options.headers))) {
+      add_path(paths, std::move(path));
     }
   }
-  for (const postgres::ForeignKey& key : found.table.references) add_whole(key.to.table);
-  if (lines.empty()) return;
-  out.comment("From foreign keys. List the tables that the answer draws on, and no others: each gets a trigger.");
-  out.open(R"("depends_on": [)");
-  for (const std::string& line : lines) out.line(line);
-  out.close("],");
+  std::ranges::stable_sort(paths, {}, [](const ApiPath& each) { return placeholder_names(each.path).size(); });
+  if (!options.table.empty() && (paths.empty() || placeholder_names(paths.back().path).empty())) {
+    throw SetupError("--table is for a path with a placeholder for the key, as in '/products/{id}'");
+  }
+  return paths;
 }
 
-void write_route(ConfigText& out, const Proposal& found) {
-  const gateway::RouteSettings& route = found.route;
-  out.field("name", literal(found.table.name));
-  out.field("path", literal(route.path));
-  out.field("table", literal(found.table.name));
-  out.comment("The key is of type " + admin::describe(found.types) + ".");
-  out.field("column", columns_literal(found.source().columns));
-  if (route.except) {
-    out.comment("What a key looks like, judging by the table. Other values always go to the origin.");
-    out.field("pattern", literal(route.pattern));
-    out.comment("Paths that fit the template but are not keys. Add any that are missing.");
-    out.field("except", literal(*route.except));
-  }
-  if (found.can_have_feed) {
-    write_dependencies(out, found);
-    out.comment("If no trigger may be installed, drop any depends_on, and let answers lag by a bound of your choice:");
-    out.comment(R"("feed": "none", "max_staleness_ms": 60000,)");
-  } else {
-    out.comment("A view or a standby cannot have triggers, so answers may lag behind commits by this much.");
-    out.field("feed", literal("none"));
-    out.field("max_staleness_ms", literal(60'000));
-  }
-  for (const Finding& finding : found.survey.findings) {
-    if (finding.level != Finding::Level::ok) out.comment("Note: " + finding.text);
-  }
-  if (found.survey.needs_override_private) out.comment(R"("override_private": true,)");
-  out.comment(R"(Everything is forwarded. Once "bloomgate status" shows no disagreements, change this to "enforce".)");
-  out.field("mode", literal("observe"));
-}
-
-std::string write_config(const InitOptions& options, const Proposal& found) {
-  const std::uint16_t taken = found.origin.origins.front().endpoint.port;
-  const int port = taken == 8080 || taken == 8081 ? 8090 : 8080;
-  ConfigText out;
-  out.comment("Next: bloomgate install, check and serve, each with --config and this file's name.");
-  out.open("{");
-  out.field("listen", literal(fmt::format("127.0.0.1:{}", port)));
-  out.field("upstream", literal(options.upstream));
-  if (postgres::has_password(options.postgres))
-    out.comment("The password is left out: set PGPASSWORD, or use ~/.pgpass.");
-  out.field("postgres", literal(postgres::without_password(options.postgres)));
-  out.comment("Redis lets replicas share a cache. Without it, each uses its memory alone.");
-  out.comment(R"("redis": "redis://127.0.0.1:6379",)");
-  out.comment(R"(The status page and admin API. Beyond loopback, add "token": "${BLOOMGATE_ADMIN_TOKEN}".)");
-  out.field("admin", fmt::format(R"({{"listen": "127.0.0.1:{}"}})", port + 1));
-  out.open(R"("routes": [)");
-  out.open("{");
-  write_route(out, found);
-  out.close("},");
-  out.close("],");
-  out.close("}");
-  return out.text();
+void report(const RouteProposal& found) {
+  const keyset::KeySetSpec& keys = found.route.watch.keys;
+  std::set<std::string> tables;
+  for (const PlannedDependency& entry : found.dependencies.entries) tables.insert(entry.dependency.source.table);
+  std::string text = keys.has_key() ? "the key is " + describe(keys.source) : "a list";
+  if (!tables.empty()) text += fmt::format("; depends on {}", fmt::join(tables, ", "));
+  if (!found.why_left_out.empty()) text = "left out: " + found.why_left_out;
+  fmt::print(stderr, "{}: {}\n", printable(found.route.path), printable(text));
+  for (const std::string& note : found.notes) fmt::print(stderr, "  {}\n", printable(note));
 }
 
 }  // namespace
@@ -231,9 +98,38 @@ std::string propose_pattern(const std::vector<std::string>& texts) {
 }
 
 void init(const InitOptions& options) {
-  const Proposal found = investigate(options);
-  for (const Finding& finding : found.survey.findings) fmt::print(stderr, "{}\n", printable(finding.text));
-  fmt::print("{}", write_config(options, found));
+  const http::Origin origin = parse_upstream(options.upstream);
+  try {
+    if (!options.redis.empty()) redis::Options::parse(options.redis);
+  } catch (const SetupError& fault) {
+    throw SetupError(fmt::format("--redis: {}", fault.what()));
+  }
+  const std::vector<ApiPath> paths = gather_paths(options, origin);
+  const auto total = static_cast<double>(std::ranges::count(paths, true, &ApiPath::has_get));
+
+  ProgressLine progress;
+  progress.show(0, "watching other traffic");
+  RouteProposer proposer(options, origin, paths);
+  std::vector<RouteProposal> proposals;
+  for (const ApiPath& path : paths) {
+    if (!path.has_get) continue;
+    const auto done = static_cast<double>(proposals.size());
+    const auto show = [&](double share) { progress.show((done + share) / total, path.path); };
+    show(0);
+    try {
+      proposals.push_back(proposer.propose(path, show));
+    } catch (const SetupError& fault) {
+      // One odd path in a description must not lose the rest.
+      if (options.openapi.empty() && total == 1) throw;
+      proposals.push_back({.route = {.path = path.path}, .why_left_out = fault.what()});
+    }
+    progress.erase();
+    report(proposals.back());
+  }
+  if (std::ranges::count(proposals, "", &RouteProposal::why_left_out) == 0) {
+    throw SetupError("no path could be made into a route");
+  }
+  fmt::print("{}", config_text(options, origin, proposals));
 }
 
 }  // namespace bloomgate::app

@@ -8,12 +8,16 @@ namespace bloomgate::app {
 struct InitOptions {
   std::string postgres;
   std::string upstream;
-  std::string table;
-  std::string path;
-  std::vector<std::string> columns;  // none: those that the placeholders name, or else the primary key
+  std::vector<std::string> paths;
+  std::string openapi;               // a URL or a file
+  std::string table;                 // none: it is found for each path
+  std::vector<std::string> columns;  // likewise
+  std::string host;
+  std::string redis;
+  std::vector<std::string> headers;  // a login, as "Name: value"
 };
 
-// Prints a commented config, and on standard error what the origin was seen to do.
+// Prints a commented config, and on standard error what was found for each path.
 // Throws SetupError or postgres::Outage.
 void init(const InitOptions& options);
 

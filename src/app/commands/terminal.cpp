@@ -1,8 +1,10 @@
 #include "app/commands/terminal.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace bloomgate::app {
 
@@ -41,6 +43,19 @@ std::string progress_bar(std::uint64_t done, std::uint64_t total) {
   constexpr std::uint64_t kWidth = 30;
   const std::uint64_t percent = total == 0 ? 0 : std::min(done, total) * 100 / total;
   return fmt::format("[{:.<{}}] {:3}%", std::string(percent * kWidth / 100, '#'), kWidth, percent);
+}
+
+void ProgressLine::show(double share, std::string_view label) {
+  constexpr std::size_t kLongestLabel = 40;  // a line that wraps could not be erased
+  if (isatty(STDERR_FILENO) == 0) return;
+  erase();
+  fmt::print(stderr, "{} {}", progress_bar(static_cast<std::uint64_t>(share * 100), 100),
+             printable(label.substr(0, kLongestLabel)));
+  is_shown_ = true;
+}
+
+void ProgressLine::erase() {
+  if (std::exchange(is_shown_, false)) std::fputs("\r\x1b[K", stderr);
 }
 
 }  // namespace bloomgate::app

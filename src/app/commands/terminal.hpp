@@ -18,4 +18,19 @@ std::string duration_text(double seconds);
 // "[#####.....]  50%"
 std::string progress_bar(std::uint64_t done, std::uint64_t total);
 
+// A bar on standard error, if that is a terminal. It is erased when this ends.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() { erase(); }
+
+  void show(double share, std::string_view label);
+  void erase();
+
+ private:
+  bool is_shown_ = false;
+};
+
 }  // namespace bloomgate::app
