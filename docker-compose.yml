@@ -1,5 +1,6 @@
 # The demo, in containers. After `docker compose up`:
 #   curl -i http://127.0.0.1:8080/products/42
+#   curl -i http://127.0.0.1:8080/brands
 # The status page is at http://127.0.0.1:8081/, with the token "demo" unless BLOOMGATE_ADMIN_TOKEN is set.
 name: bloomgate
 

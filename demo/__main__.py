@@ -43,6 +43,16 @@ The gateway is ready. Try these, and watch Cache-Status:
   psql {database.url} -c 'UPDATE products SET price = 1 WHERE id = 42'
   curl -i {url}/products/42
 
+  # So does a change to a joined row, and only its products are fetched again
+  curl -i {url}/products/43
+  psql {database.url} -c "UPDATE brands SET name = 'Acme' WHERE id = 3"
+  curl -i {url}/products/42
+  curl -i {url}/products/43
+
+  # A list is cached until one of its tables changes
+  curl -i {url}/brands
+  curl -i {url}/brands
+
 The status page is at {admin}/. Ctrl-C stops and removes everything.""")
 
 

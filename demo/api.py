@@ -1,7 +1,7 @@
 """A small product API on the database in $DATABASE_URL. It knows nothing of the gateway.
 
 GET /products[?after=ID]    POST /products    GET, PUT, PATCH or DELETE /products/ID
-GET /archive/ID reads hidden products too.
+GET /archive/ID reads hidden products too.    GET /brands    PATCH /brands/ID
 """
 
 import argparse
@@ -21,8 +21,30 @@ from testbed.products import create_products
 
 Answer = tuple[HTTPStatus, object]
 
-FIELDS = {"name": str, "price": int, "hidden": bool}
-PRODUCT = "json_build_object('id', id, 'name', name, 'price', price)"
+FIELDS = {"name": str, "price": int, "hidden": bool, "brand_id": int}
+PRODUCT = """json_build_object(
+    'id', id, 'name', name, 'price', price,
+    'brand', (SELECT name FROM brands WHERE brands.id = brand_id),
+    'tags', ARRAY(SELECT name FROM product_tags JOIN tags ON tags.id = tag_id
+                  WHERE product_id = products.id ORDER BY 1))"""
+BRAND = "json_build_object('id', id, 'name', name)"
+# Product n is of brand n % 10 + 1. Most of the first 10,000 have tags.
+BRANDS_AND_TAGS = """
+    CREATE TABLE brands (id integer PRIMARY KEY, name text NOT NULL);
+    INSERT INTO brands SELECT n, 'Brand ' || n FROM generate_series(1, 10) n;
+    ALTER TABLE products ADD brand_id integer;
+    ALTER TABLE products ALTER brand_id TYPE integer USING id % 10 + 1;  -- one rewrite, much quicker than an UPDATE
+    ALTER TABLE products ADD FOREIGN KEY (brand_id) REFERENCES brands;
+    CREATE TABLE tags (id integer PRIMARY KEY, name text NOT NULL);
+    INSERT INTO tags VALUES (1, 'new'), (2, 'sale'), (3, 'gift');
+    CREATE TABLE product_tags (
+      product_id bigint REFERENCES products ON DELETE CASCADE,
+      tag_id integer REFERENCES tags,
+      PRIMARY KEY (product_id, tag_id));
+    INSERT INTO product_tags
+      SELECT products.id, tags.id FROM products, tags WHERE products.id <= 10000 AND products.id % (tags.id + 1) = 0;
+    ANALYZE
+"""
 MAX_BODY_BYTES = 1 << 16
 NOT_FOUND: Answer = HTTPStatus.NOT_FOUND, {"error": "not found"}
 
@@ -34,6 +56,8 @@ class Products:
     def prepare(self, count: int) -> None:
         if not self._database.value("SELECT to_regclass('products')"):
             create_products(self._database, count)
+        if not self._database.value("SELECT to_regclass('brands')"):
+            self._database.execute(BRANDS_AND_TAGS)
         self._database.execute(f"CREATE SEQUENCE IF NOT EXISTS product_ids START {count + 1:d}")
 
     def page(self, after: int) -> Answer:
@@ -60,9 +84,16 @@ class Products:
     def delete(self, key: int) -> Answer:
         return self._one(f"DELETE FROM products WHERE id = %s RETURNING {PRODUCT}", key)
 
+    def brands(self) -> Answer:
+        return HTTPStatus.OK, [row[0] for row in self._database.execute(f"SELECT {BRAND} FROM brands ORDER BY id")]
+
+    def rename_brand(self, key: int, body: bytes) -> Answer:
+        name = _parse(body, {"name": str})["name"]
+        return self._one(f"UPDATE brands SET name = %s WHERE id = %s RETURNING {BRAND}", name, key)
+
     def _one(self, sql: str, *parameters: object) -> Answer:
-        product = self._database.value(sql, *parameters)
-        return (HTTPStatus.OK, product) if product else NOT_FOUND
+        found = self._database.value(sql, *parameters)
+        return (HTTPStatus.OK, found) if found else NOT_FOUND
 
 
 def _parse(body: bytes, types: dict[str, type]) -> dict[str, Any]:
@@ -84,7 +115,7 @@ class Handler(BaseHTTPRequestHandler):
         except (ValueError, psycopg2.DataError) as error:
             status, answer = HTTPStatus.BAD_REQUEST, {"error": str(error)}
         except psycopg2.IntegrityError:
-            status, answer = HTTPStatus.CONFLICT, {"error": "that ID is taken"}
+            status, answer = HTTPStatus.CONFLICT, {"error": "that ID is taken, or there is no such brand"}
         except psycopg2.Error:
             status, answer = HTTPStatus.SERVICE_UNAVAILABLE, {"error": "the database failed"}
         body = json.dumps(answer).encode() + b"\n"
@@ -105,7 +136,7 @@ class Handler(BaseHTTPRequestHandler):
             raise ValueError(f"a body needs a Content-Length of at most {MAX_BODY_BYTES}")
         body = self.rfile.read(size)
         url = urlsplit(self.path)
-        path = re.fullmatch(r"/(products|archive)(?:/([0-9]+))?", url.path)
+        path = re.fullmatch(r"/(products|archive|brands)(?:/([0-9]+))?", url.path)
         if not path:
             return NOT_FOUND
         match self.command, path[1], path[2]:
@@ -121,6 +152,10 @@ class Handler(BaseHTTPRequestHandler):
                 return self.products.update(int(key), body)
             case "DELETE", "products", str(key):
                 return self.products.delete(int(key))
+            case "GET" | "HEAD", "brands", None:
+                return self.products.brands()
+            case "PUT" | "PATCH", "brands", str(key):
+                return self.products.rename_brand(int(key), body)
         return HTTPStatus.METHOD_NOT_ALLOWED, {"error": "method not allowed"}
 
 

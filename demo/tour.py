@@ -2,6 +2,7 @@
 
 import json
 import random
+import textwrap
 import time
 
 from testbed import Gateway, Response
@@ -20,6 +21,8 @@ class Tour:
         print("\nA product comes from the API once, then from the cache.")
         self._read(42, 200, "origin")
         self._read(42, 200, "memory")
+
+        self._joins()
 
         print("\nThe filter rejects an ID that does not exist.")
         new = self._rejected_key()
@@ -45,16 +48,38 @@ class Tour:
 
         self._flood()
 
+    def _joins(self) -> None:
+        print("\nA product shows its brand and its tags. Products 42 and 52 are of brand 3, and 43 is of brand 4.")
+        self._read(52, 200, "origin")
+        self._read(43, 200, "origin")
+        print("\nThe list of brands is cached too.")
+        self._expect("/brands", 200, "origin")
+        self._expect("/brands", 200, "memory")
+
+        print("\nRenaming brand 3 reaches its products and the list at once. Other products stay in the cache.")
+        self._write("PATCH", "/brands/3", {"name": "Acme"})
+        self._read(42, 200, "origin", brand="Acme")
+        self._read(52, 200, "origin", brand="Acme")
+        self._read(43, 200, "memory", brand="Brand 4")
+        if {"id": 3, "name": "Acme"} not in self._expect("/brands", 200, "origin").json():
+            raise SystemExit("That should have listed the new name.")
+
     def _rejected_key(self) -> int:
         """An absent key that is not one of the filter's rare false positives."""
         keys = [self._products * 2 + offset for offset in range(10)]
         results = self._gateway.post("/keys/check", {"key_set": "products", "keys": keys})["results"]
         return keys[list(results).index("absent")]
 
-    def _read(self, key: int, status: int, detail: str, price: int | None = None, route: str = "products") -> None:
-        response = self._send("GET", f"/{route}/{key}")
-        if (response.status, response.detail) != (status, detail) or (price and response.json()["price"] != price):
+    def _read(self, key: int, status: int, detail: str, route: str = "products", **fields: object) -> None:
+        response = self._expect(f"/{route}/{key}", status, detail)
+        if any(response.json()[name] != value for name, value in fields.items()):
+            raise SystemExit(f"That should have had {fields}.")
+
+    def _expect(self, path: str, status: int, detail: str) -> Response:
+        response = self._send("GET", path)
+        if (response.status, response.detail) != (status, detail):
             raise SystemExit(f"That should have been {status} with detail={detail}.")
+        return response
 
     def _write(self, method: str, path: str, fields: object = None) -> None:
         if self._send(method, path, json.dumps(fields).encode() if fields else None).status >= 300:
@@ -63,7 +88,8 @@ class Tour:
     def _send(self, method: str, path: str, body: bytes | None = None) -> Response:
         response = self._gateway.request(method, path, self._headers, body)
         stage = response.detail and f"detail={response.detail}"
-        print(f"  {method:7}{path:19}{response.status}  {stage:18}{response.text.strip()}")
+        text = textwrap.shorten(response.text, 100, placeholder=" ...")
+        print(f"  {method:7}{path:19}{response.status}  {stage:18}{text}")
         return response
 
     def _flood(self) -> None:

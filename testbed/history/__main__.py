@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 from testbed.history.faults import names_for
+from testbed.history.joins import CAN_BE_LEFT_OUT
 from testbed.history.run import Plan, Report, check_history
 from testbed.process import exit_on_signals
 
@@ -27,6 +28,7 @@ def parse_plan() -> Plan:
     add("--recovery-limit-s", type=float, default=Plan.recovery_limit_s, help="fail if protection takes longer")
     add("--readers", type=int, default=Plan.readers, help="reading processes")
     add("--max-staleness-ms", type=int, default=0, help="above 0 the fence is off, and the check should fail")
+    add("--leave-out", choices=CAN_BE_LEFT_OUT, help="drop this from depends_on, and the check should fail")
     options = vars(parser.parse_args())
     if valkey := options.pop("valkey"):
         os.environ["REDIS_SERVER"] = valkey
@@ -48,6 +50,7 @@ def print_report(report: Report, seconds: float) -> None:
     print(f"\n{findings.answers.total():,} right answers, {report.commits:,} commits", end="")
     print(f" and {len(report.recoveries)} faults in {seconds:.0f} s")
     print(f"Answers by stage: {_listed(findings.answers)}")
+    print(f"Hits by route: {_listed(findings.hits)}")
     print(f"Errors: {_listed(findings.errors)}; {findings.errors_between_faults:,} of them between faults")
     print(f"Slowest answer: {findings.slowest_s:.2f} s")
     if report.recoveries:

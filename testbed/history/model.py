@@ -9,6 +9,8 @@ import ctypes
 import multiprocessing
 import zlib
 
+from testbed.history.joins import GROUPS
+
 SLOTS = 240
 VERSIONS_PER_KEY = 6  # then the slot moves to a key that no filter has seen
 STEADY_KEY = -1  # exists and is never written
@@ -43,8 +45,9 @@ class Ledger:
     """What the writers, the readers and the faults tell each other, in memory that their processes share."""
 
     def __init__(self, readers: int) -> None:
-        self.committed = PROCESSES.RawArray(ctypes.c_int64, SLOTS)
-        self.begun = PROCESSES.RawArray(ctypes.c_int64, SLOTS)
+        # The slots' versions, then those of the joined tables' groups.
+        self.committed = PROCESSES.RawArray(ctypes.c_int64, SLOTS + GROUPS)
+        self.begun = PROCESSES.RawArray(ctypes.c_int64, SLOTS + GROUPS)
         self.checked_reads = PROCESSES.RawArray(ctypes.c_int64, readers)
         self.latest_slot = PROCESSES.RawValue(ctypes.c_int64)
         self.phase = PROCESSES.RawValue(ctypes.c_int64)  # odd from a fault's start until its recovery

@@ -10,17 +10,20 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from testbed.client import Client, Response
+from testbed.history import joins
 from testbed.history.model import ROUTES, SLOTS, Ledger, is_right, key_at
 
 CONNECTIONS_PER_REPLICA = 32
 HANG_S = 20.0
 TEND_EVERY_S = 0.1
 REFUSALS = (502, 503, 504)
+SHARE_OF_JOINED_READS = 0.5
 
 
 @dataclass
 class Findings:
     answers: Counter[str] = field(default_factory=Counter)  # right ones, by stage
+    hits: Counter[str] = field(default_factory=Counter)  # right ones from either tier, by route
     errors: Counter[str] = field(default_factory=Counter)  # refusals and lost connections, which prove nothing
     errors_between_faults: int = 0
     slowest_s: float = 0
@@ -28,6 +31,7 @@ class Findings:
 
     def add(self, other: "Findings") -> None:
         self.answers += other.answers
+        self.hits += other.hits
         self.errors += other.errors
         self.errors_between_faults += other.errors_between_faults
         self.slowest_s = max(self.slowest_s, other.slowest_s)
@@ -35,11 +39,31 @@ class Findings:
 
 
 @dataclass
+class Question:
+    route: str
+    slot: int  # in the ledger
+    key: int  # for the list, its group
+
+    @property
+    def target(self) -> str:
+        return f"/{self.route}?group={self.key}" if self.route == joins.LIST else f"/{self.route}/{self.key}"
+
+    def is_answered_by(self, body: joins.Answer, committed: int, begun: int) -> bool:
+        versions = range(committed, begun + 1)
+        if self.route == joins.LIST:
+            return any(body == joins.list_at(self.key, version) for version in versions)
+        if self.route in joins.ROUTES:
+            return any(body == joins.item_at(self.slot - SLOTS, version, self.key) for version in versions)
+        if body is None:
+            return is_right(self.key, None, committed, begun)
+        return body.get("id") == self.key and is_right(self.key, body["price"], committed, begun)
+
+
+@dataclass
 class Read:
     port: int
     client: Client
-    target: str
-    key: int
+    question: Question
     committed: int
     phase: int
     began: float
@@ -51,6 +75,7 @@ class Reader:
         self._ledger = ledger
         self._chance = random.Random(f"reader {seed} {number}")
         self._routes = list(ROUTES)
+        self._joined_routes = list(joins.ROUTES)
         self._findings = Findings()
         self._unconnected = ports * CONNECTIONS_PER_REPLICA
         self._selector = selectors.DefaultSelector()
@@ -89,21 +114,32 @@ class Reader:
             self._violation(read, f"no answer in {HANG_S:g} s")
             self._drop(read)
 
-    def _choose_key(self) -> int:
+    def _choose(self) -> Question:
         chance, ledger = self._chance, self._ledger
-        slot = ledger.latest_slot.value if chance.random() < 0.15 else int(chance.random() * SLOTS)
-        # Mostly the slot's present key; else its last, its next, or one that is far from existing.
-        moves = chance.choice((0, 0, 0, 0, 0, 0, -1, 1, 10**9 + int(chance.random() * 10**9)))
-        return max(slot, key_at(slot, ledger.begun[slot]) + moves * SLOTS)
+        slot = ledger.latest_slot.value
+        if chance.random() > 0.15:
+            is_joined = chance.random() < SHARE_OF_JOINED_READS
+            slot = SLOTS + int(chance.random() * joins.GROUPS) if is_joined else int(chance.random() * SLOTS)
+        if slot < SLOTS:
+            # Mostly the slot's present key; else its last, its next, or one that is far from existing.
+            moves = chance.choice((0, 0, 0, 0, 0, 0, -1, 1, 10**9 + int(chance.random() * 10**9)))
+            return Question(
+                chance.choice(self._routes), slot, max(slot, key_at(slot, ledger.begun[slot]) + moves * SLOTS)
+            )
+        group = slot - SLOTS
+        if chance.random() < 0.2:
+            return Question(joins.LIST, slot, group)
+        return Question(
+            chance.choice(self._joined_routes), slot, joins.id_of(group, chance.randrange(joins.TABLES["items"].rows))
+        )
 
     def _ask(self, port: int, client: Client) -> None:
-        key = self._choose_key()
-        target = f"/{self._chance.choice(self._routes)}/{key}"
-        committed = self._ledger.committed[key % SLOTS]
-        read = Read(port, client, target, key, committed, self._ledger.phase.value, time.monotonic())
+        question = self._choose()
+        committed = self._ledger.committed[question.slot]
+        read = Read(port, client, question, committed, self._ledger.phase.value, time.monotonic())
         self._reads[client.socket.fileno()] = read
         try:
-            client.send_request("GET", target)
+            client.send_request("GET", question.target)
         except OSError:
             self._drop(read)
 
@@ -125,14 +161,11 @@ class Reader:
         return "Connection" not in response.headers or response.headers["Connection"] != "close"
 
     def _check(self, read: Read, response: Response) -> None:
-        begun = self._ledger.begun[read.key % SLOTS]
-        if response.status == 200:
-            product = response.json()
-            right = product.get("id") == read.key and is_right(read.key, product["price"], read.committed, begun)
-        else:
-            right = response.status == 404 and is_right(read.key, None, read.committed, begun)
-        if right:
+        begun = self._ledger.begun[read.question.slot]
+        body = response.json() if response.status == 200 else None
+        if response.status in (200, 404) and read.question.is_answered_by(body, read.committed, begun):
             self._findings.answers[response.detail or "unmarked"] += 1
+            self._findings.hits[read.question.route] += response.detail in ("memory", "redis")
             self._ledger.checked_reads[self._number] += 1
         else:
             answer = f"{response.status} {response.text.strip()} (detail={response.detail})"
@@ -145,7 +178,9 @@ class Reader:
 
     def _violation(self, read: Read, what: str) -> None:
         self._ledger.violated.value = True
-        self._findings.violations.append(f"fault {(read.phase + 1) // 2}, port {read.port}, GET {read.target}: {what}")
+        self._findings.violations.append(
+            f"fault {(read.phase + 1) // 2}, port {read.port}, GET {read.question.target}: {what}"
+        )
 
     def _drop(self, read: Read) -> None:
         del self._reads[read.client.socket.fileno()]

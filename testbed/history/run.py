@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from testbed import wait_until
 from testbed.history.faults import Faults, names_for
-from testbed.history.model import PROCESSES, SLOTS, Ledger
+from testbed.history.model import PROCESSES, Ledger
 from testbed.history.reader import Findings, read_until_finished
 from testbed.history.site import Site
 from testbed.history.writer import WRITERS, Writer
@@ -29,6 +29,7 @@ class Plan:
     recovery_limit_s: float = 5
     readers: int = 1
     max_staleness_ms: int = 0
+    leave_out: str | None = None  # one of joins.CAN_BE_LEFT_OUT
 
 
 @dataclass
@@ -46,9 +47,9 @@ def check_history(plan: Plan, say: Callable[[str], None] = print) -> Report:
     with ExitStack() as stack:
         # Entered first and so joined last: closing the site frees a writer that a fault left blocked.
         threads = stack.enter_context(ThreadPoolExecutor(WRITERS))
-        site = stack.enter_context(Site(plan.redis, plan.max_staleness_ms))
+        site = stack.enter_context(Site(plan.redis, plan.max_staleness_ms, plan.leave_out))
         _wait_for_protection(site)
-        writers = [Writer(n, range(n, SLOTS, WRITERS), ledger, site.primary, plan.seed) for n in range(WRITERS)]
+        writers = [Writer(n, ledger, site.primary, plan.seed) for n in range(WRITERS)]
         with _readers(plan, site, ledger, report.findings) as check_readers:
             writing = [threads.submit(writer.run) for writer in writers]
 

@@ -1,10 +1,13 @@
 """The servers under test: two replicas, which reach PostgreSQL and a single Redis through relays."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import psycopg2
 
 from testbed import Database, Gateway, Origin, Postgres, Redis, Relay, Reply, Request
+from testbed.history import joins
 from testbed.history.model import ROUTES, STEADY_KEY
 from testbed.history.writer import SCHEMA
 from testbed.process import LOOPBACK, Resource
@@ -15,7 +18,7 @@ _ABSENT_KEYS = (-2, -3, -4)  # several, since one may be a false positive
 
 
 class Site(Resource):
-    def __init__(self, topology: str, max_staleness_ms: int) -> None:
+    def __init__(self, topology: str, max_staleness_ms: int, leave_out: str | None) -> None:
         super().__init__()
         with self._closing_on_error():
             self.postgres = self.enter_context(Postgres())
@@ -23,7 +26,7 @@ class Site(Resource):
             self.database.execute(SCHEMA)
             self.postgres_link = self.enter_context(Relay(self.postgres.port))
             self.origin = self.enter_context(Origin(record=False))
-            self.origin.handle("*", self._serve_product, probes=True)
+            self.origin.handle("*", self._serve, probes=True)
             config = {
                 "upstream": self.origin.url,
                 "postgres": self.database.url_for(port=self.postgres_link.port),
@@ -31,7 +34,9 @@ class Site(Resource):
                 "threads": 2,
                 "debug_headers": True,
                 "fence": {"polls_per_second": 400},  # what a relay in Python carries with ease
-                "routes": [_route(name, max_staleness_ms) for name in ROUTES],
+                "routes": [
+                    {**route, "settle_ms": 0, "max_staleness_ms": max_staleness_ms} for route in _routes(leave_out)
+                ],
             }
             # Without a memory tier, every hit of the second comes from Redis.
             self.replicas = [self.enter_context(Gateway({**config, "cache": c})) for c in (None, {"memory_mb": 0})]
@@ -50,13 +55,14 @@ class Site(Resource):
         self.postgres_link.target_port = promoted.port
 
     def what_is_amiss(self) -> str:
-        """Empty if, on every route of both replicas, the filter rejects and the cache hits."""
+        """Empty if, on every route with a key, on both replicas, the filter rejects and the cache hits."""
         for replica, tier in zip(self.replicas, ("memory", "redis"), strict=True):
-            for route in ROUTES:
+            for route in (*ROUTES, *joins.ROUTES):
+                steady_key = STEADY_KEY if route in ROUTES else joins.id_of(joins.STEADY_GROUP, 0)
                 if all(replica.get(f"/{route}/{key}").detail != "filter" for key in _ABSENT_KEYS):
                     why_not = replica.route_status(route).get("why_not")
                     return f"port {replica.port} does not reject on /{route}: {why_not}"
-                if all(replica.get(f"/{route}/{STEADY_KEY}").detail != tier for _ in range(2)):
+                if all(replica.get(f"/{route}/{steady_key}").detail != tier for _ in range(2)):
                     return f"port {replica.port} has no hit from {tier} on /{route}"
         return ""
 
@@ -70,24 +76,31 @@ class Site(Resource):
         self.enter_context(group)
         return group.config
 
-    def _serve_product(self, request: Request) -> Reply:
+    def _serve(self, request: Request) -> Reply:
+        asked = re.fullmatch(r"/([a-z-]+)(?:/|\?group=)(-?[0-9]+)", request.target)
+        if not asked:
+            return Reply(404, {"error": "not found"})
+        query = joins.ITEM_QUERY if asked[1] in joins.ROUTES else _QUERY
         try:
-            found = self.database.value(_QUERY.format("%s"), int(request.path.rpartition("/")[2]))
+            found = self.database.value(
+                joins.LIST_QUERY if asked[1] == joins.LIST else query.format("%s"), int(asked[2])
+            )
         except psycopg2.Error:
             return Reply(503, {"error": "the database failed"})
-        return Reply(200, found) if found else Reply(404, {"error": "not found"})
+        return Reply(404, {"error": "not found"}) if found is None else Reply(200, found)
 
 
-def _route(name: str, max_staleness_ms: int) -> dict[str, Any]:
-    source, filter_kind = ROUTES[name]
-    return {
-        "name": name,
-        "path": f"/{name}/{{id}}",
-        "table": "products",
-        "column": "id",
-        "filter": filter_kind,
-        "source": source,
-        "query": _QUERY.format("$1") if source == "postgres" else None,
-        "settle_ms": 0,
-        "max_staleness_ms": max_staleness_ms,
-    }
+def _routes(leave_out: str | None) -> Iterator[dict[str, Any]]:
+    def keyed(name: str, table: str, source: str, query: str) -> dict[str, Any]:
+        own_query = query.format("$1") if source == "postgres" else None
+        path = f"/{name}/{{id}}"
+        return {"name": name, "path": path, "table": table, "column": "id", "source": source, "query": own_query}
+
+    def kept(dependencies: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+        return [entry for name, entry in dependencies.items() if name != leave_out]
+
+    for name, (source, filter_kind) in ROUTES.items():
+        yield {**keyed(name, "products", source, _QUERY), "filter": filter_kind}
+    for name, source in joins.ROUTES.items():
+        yield {**keyed(name, "items", source, joins.ITEM_QUERY), "depends_on": kept(joins.DEPENDENCIES)}
+    yield {"name": joins.LIST, "path": f"/{joins.LIST}", "depends_on": kept(joins.LIST_DEPENDENCIES)}

@@ -8,27 +8,31 @@ from contextlib import closing
 
 import psycopg2
 
-from testbed.history.model import STEADY_KEY, Ledger, key_at, rows_at
+from testbed.history import joins
+from testbed.history.model import SLOTS, STEADY_KEY, Ledger, key_at, rows_at
 from testbed.postgres import Connection, Database
 
 WRITERS = 4
 MEAN_PAUSE_S = 0.02
+SHARE_OF_JOINED_WRITES = 0.3
 
 SCHEMA = f"""
     CREATE TABLE products (id bigint NOT NULL, price bigint NOT NULL);
     CREATE INDEX ON products (id);
     INSERT INTO products VALUES ({STEADY_KEY}, 0);
-    CREATE TABLE writers AS SELECT n AS id, 0::bigint AS step FROM generate_series(0, {WRITERS}) n
+    CREATE TABLE writers AS SELECT n AS id, 0::bigint AS step FROM generate_series(0, {WRITERS}) n;
+    {joins.schema()}
 """
 
 
 class Writer:
-    """Owns `slots`. A transaction whose outcome is unknown is repeated until one attempt is known to have committed."""
+    """Owns some slots and groups. A transaction whose outcome is unknown is repeated until one is known to commit."""
 
-    def __init__(self, number: int, slots: range, ledger: Ledger, primary: Callable[[], Database], seed: int) -> None:
+    def __init__(self, number: int, ledger: Ledger, primary: Callable[[], Database], seed: int) -> None:
         self.commits = 0
         self._number = number
-        self._slots = slots
+        self._slots = range(number, SLOTS, WRITERS)
+        self._groups = range(number, joins.GROUPS, WRITERS)
         self._ledger = ledger
         self._primary = primary
         self._chance = random.Random(f"writer {seed} {number}")
@@ -37,7 +41,10 @@ class Writer:
     def run(self) -> None:
         ledger = self._ledger
         for step in itertools.count(1):
-            slots = self._chance.sample(self._slots, self._chance.choice((1, 1, 2)))
+            if self._chance.random() < SHARE_OF_JOINED_WRITES:
+                slots = [SLOTS + self._chance.choice(self._groups)]
+            else:
+                slots = self._chance.sample(self._slots, self._chance.choice((1, 1, 2)))
             for slot in slots:
                 ledger.begun[slot] += 1
             sql = self._transaction(step, slots)
@@ -54,16 +61,23 @@ class Writer:
     def _transaction(self, step: int, slots: list[int]) -> str:
         # The row's lock orders attempts, so that one which was given up cannot commit after its successor.
         statements = [f"UPDATE writers SET step = {step} WHERE id = {self._number}"]
+        if slots[0] >= SLOTS:
+            statements.append(joins.reach(slots[0] - SLOTS, self._ledger.begun[slots[0]]))
+        else:
+            statements += self._change_products(slots)
+        if self._chance.random() < 0.1:
+            statements.append("SELECT pg_sleep(0.03)")  # so that later transactions commit first
+        return ";".join(statements)
+
+    def _change_products(self, slots: list[int]) -> list[str]:
+        statements = []
         versions = {slot: self._ledger.begun[slot] for slot in slots}
         keys = [key_at(slot, version) for slot, version in versions.items()]
         if self._chance.random() < 0.1:
             statements.append(f"SAVEPOINT s; INSERT INTO products VALUES ({keys[0]}, -1); ROLLBACK TO s")
         if len(keys) == 2:
             statements.append(f"UPDATE products SET id = {sum(keys)} - id WHERE id IN {tuple(keys)}")
-        statements += [_reach(slot, version) for slot, version in versions.items()]
-        if self._chance.random() < 0.1:
-            statements.append("SELECT pg_sleep(0.03)")  # so that later transactions commit first
-        return ";".join(statements)
+        return statements + [_reach(slot, version) for slot, version in versions.items()]
 
     def _commit(self, sql: str) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from testbed.history import joins
 from testbed.history.faults import names_for
 from testbed.history.model import VERSIONS_PER_KEY, is_right, key_at, rows_at
 from testbed.history.run import GIVE_UP_S, Plan, check_history
@@ -20,6 +21,7 @@ def test_no_wrong_answer_under_each_fault():
     assert report.failures == []
     assert {name for name, _ in report.recoveries} == set(names_for("single"))
     assert {"filter", "memory", "redis", "postgres", "origin"} <= set(report.findings.answers)
+    assert {*joins.ROUTES, joins.LIST} <= set(report.findings.hits)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,26 @@ def test_the_checker_fails_when_the_fence_is_off():
     report = short_run(faults=0, max_staleness_ms=60_000)
 
     assert any("wrong answer" in failure for failure in report.failures)
+
+
+@pytest.mark.parametrize(
+    ("dependency", "route"), [("tags", "joined"), ("ancestors", "joined"), ("listed_makers", joins.LIST)]
+)
+def test_the_checker_fails_when_a_dependency_is_left_out(dependency, route):
+    report = check_history(Plan(faults=0, leave_out=dependency))  # it stops at the first wrong answer
+
+    assert report.failures
+    assert all(f"GET /{route}" in failure and "wrong answer" in failure for failure in report.failures)
+
+
+def test_the_model_of_the_joined_tables_agrees_with_postgres(database):
+    database.execute(f"DELETE FROM products; {joins.schema()}")
+    keys = [joins.id_of(0, number) for number in range(joins.TABLES["items"].rows)]
+    for version in range(1, 100):
+        database.execute(joins.reach(0, version))
+        assert database.value(joins.LIST_QUERY, 0) == joins.list_at(0, version)
+        for key in keys:
+            assert database.value(joins.ITEM_QUERY.format(key)) == joins.item_at(0, version, key)
 
 
 def test_the_model_allows_only_versions_that_overlap_the_request():
