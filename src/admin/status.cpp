@@ -97,6 +97,16 @@ Json route_json(const Report& report, std::size_t index, const Health& health) {
   for (const gateway::OutdatedHit& hit : route.outdated_hits) {
     outdated_hits.push_back({{"time", time_text(hit.time)}, {"path", hit.path}, {"field", hit.field}});
   }
+  Json advice = Json::array();
+  for (const gateway::CacheAdvice& each : route.cache_advice) {
+    advice.push_back({{"kind", each.kind_name()},
+                      {"name", each.name},
+                      {"effect", each.bypasses ? "bypass" : "split"},
+                      {"lost_hits", each.lost_hits},
+                      {"same_answers", each.same},
+                      {"different_answers", each.differed},
+                      {"mend", each.mend()}});
+  }
   Json json = protection_json(keys, why_not_protecting(route, keys, report.feed), health);
   json.update({{"host", route.settings.host},
                {"path", route.settings.path},
@@ -110,6 +120,7 @@ Json route_json(const Report& report, std::size_t index, const Health& health) {
                {"bypassing_headers", route.bypassing_headers},
                {"disagreements", disagreements},
                {"why_not_storing", route.not_storing},
+               {"cache_advice", advice},
                {"outdated_hits", outdated_hits},
                {"exceptions", route.exceptions}});
   return json;

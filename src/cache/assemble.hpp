@@ -13,6 +13,7 @@ struct Content {
   std::string_view body;
   std::string_view vary;
   std::string_view selection;
+  std::string_view accept;
 };
 
 // An entry that holds a copy of the content, and whose times are yet to be set.

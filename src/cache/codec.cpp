@@ -29,7 +29,7 @@ struct Header {
   little_uint16_t status;
   little_uint64_t writer, lineage, clock;
   little_int64_t requested, born, expires, stale_limit, stale_if_error, stale_while_revalidate;
-  Span head, body, etag, last_modified, vary, selection, read_set;
+  Span head, body, etag, last_modified, content_type, content_encoding, accept, vary, selection, read_set;
 };
 static_assert(alignof(Header) == 1, "the header must have no padding");
 
@@ -65,6 +65,9 @@ std::string encode(const Entry& entry, std::uint64_t writer, std::uint64_t seal)
       .body = span(entry.body),
       .etag = span(entry.etag),
       .last_modified = span(entry.last_modified),
+      .content_type = span(entry.content_type),
+      .content_encoding = span(entry.content_encoding),
+      .accept = span(entry.accept),
       .vary = span(entry.vary),
       .selection = span(entry.selection),
       .read_set = {static_cast<std::uint32_t>(text.size()), static_cast<std::uint32_t>(entry.stamp.read_set.size())},
@@ -102,14 +105,17 @@ Decoded decode(std::string bytes, std::uint64_t seal) {
   entry->stamp = {header.lineage, header.clock, std::string(view(header.read_set))};
   entry->requested = time(header.requested);
   entry->born = time(header.born);
-  entry->expires = time(header.expires);
   entry->stale_limit = time(header.stale_limit);
+  entry->expires = std::min(time(header.expires), entry->stale_limit);
   entry->stale_if_error = std::clamp<Duration>(Duration(header.stale_if_error.value()), 0s, kForever);
   entry->stale_while_revalidate = std::clamp<Duration>(Duration(header.stale_while_revalidate.value()), 0s, kForever);
   entry->head = view(header.head);
   entry->body = view(header.body);
   entry->etag = view(header.etag);
   entry->last_modified = view(header.last_modified);
+  entry->content_type = view(header.content_type);
+  entry->content_encoding = view(header.content_encoding);
+  entry->accept = view(header.accept);
   entry->vary = view(header.vary);
   entry->selection = view(header.selection);
   if (!is_sound) return {};

@@ -20,6 +20,7 @@ constexpr auto kNumbers = std::to_array<std::pair<std::string_view, std::optiona
     {"max-age", &CacheControl::max_age},
     {"s-maxage", &CacheControl::s_maxage},
     {"stale-if-error", &CacheControl::stale_if_error},
+    {"stale-while-revalidate", &CacheControl::stale_while_revalidate},
     {"min-fresh", &CacheControl::min_fresh},
     {"max-stale", &CacheControl::max_stale},
 });
@@ -46,6 +47,16 @@ void apply(std::string_view directive, CacheControl& control) {
   }
 }
 
+std::optional<CacheControl> parse_field(const http::Fields& fields, std::string_view name) {
+  std::optional<CacheControl> control;
+  for (const http::Field& field : fields) {
+    if (!iequals(field.name, name)) continue;
+    if (!control) control.emplace();
+    for (std::string_view list = field.value; !list.empty();) apply(take_member(list), *control);
+  }
+  return control;
+}
+
 }  // namespace
 
 std::optional<Duration> parse_delta_seconds(std::string_view text) {
@@ -70,15 +81,13 @@ std::string_view take_member(std::string_view& list) {
 }
 
 CacheControl CacheControl::parse(const http::Fields& fields) {
-  CacheControl control;
-  bool found = false;
-  for (const http::Field& field : fields) {
-    if (!iequals(field.name, "cache-control")) continue;
-    found = true;
-    for (std::string_view list = field.value; !list.empty();) apply(take_member(list), control);
-  }
-  if (!found) control.no_cache = fields.lists("pragma", "no-cache");
-  return control;
+  return parse_field(fields, "cache-control").value_or(CacheControl{.no_cache = fields.lists("pragma", "no-cache")});
+}
+
+// One that says nothing known here is passed over, so that it cannot hide a `private`.
+std::optional<CacheControl> CacheControl::parse_targeted(const http::Fields& fields) {
+  const auto control = parse_field(fields, "cdn-cache-control");
+  return control == CacheControl{} ? std::nullopt : control;
 }
 
 }  // namespace bloomgate::cache

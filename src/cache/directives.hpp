@@ -32,11 +32,15 @@ struct CacheControl {
   std::optional<Duration> max_age;
   std::optional<Duration> s_maxage;
   std::optional<Duration> stale_if_error;
+  std::optional<Duration> stale_while_revalidate;
   std::optional<Duration> min_fresh;
   std::optional<Duration> max_stale;
 
   // Without Cache-Control, "Pragma: no-cache" stands for it.
   static CacheControl parse(const http::Fields& fields);
+
+  // From CDN-Cache-Control, which then stands in place of Cache-Control and Expires (RFC 9213 section 2.2).
+  static std::optional<CacheControl> parse_targeted(const http::Fields& fields);
   bool operator==(const CacheControl&) const = default;
 };
 

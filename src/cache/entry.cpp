@@ -8,6 +8,8 @@
 #include "cache/assemble.hpp"
 #include "cache/digest.hpp"
 #include "cache/directives.hpp"
+#include "cache/ignoring.hpp"
+#include "cache/negotiation.hpp"
 #include "http/date.hpp"
 
 namespace bloomgate::cache {
@@ -58,7 +60,8 @@ std::shared_ptr<Entry> assemble(int status, const Content& content) {
   auto entry = std::make_shared<Entry>();
   entry->status = status;
   std::string& storage = entry->storage;
-  storage.reserve(content.head.size() + content.body.size() + content.vary.size() + content.selection.size());
+  storage.reserve(content.head.size() + content.body.size() + content.vary.size() + content.selection.size() +
+                  content.accept.size());
   const auto keep = [&](std::string_view text) {
     const std::size_t start = storage.size();
     return std::string_view(storage.append(text)).substr(start);
@@ -68,9 +71,12 @@ std::shared_ptr<Entry> assemble(int status, const Content& content) {
   entry->charge = body_memory::Charge(entry->body.size());
   entry->vary = keep(content.vary);
   entry->selection = keep(content.selection);
+  entry->accept = keep(content.accept);
   for_each_field(entry->head, [&](std::string_view name, std::string_view value) {
     if (iequals(name, "etag")) entry->etag = value;
     if (iequals(name, "last-modified")) entry->last_modified = value;
+    if (iequals(name, "content-type")) entry->content_type = value;
+    if (iequals(name, "content-encoding") && !iequals(value, "identity")) entry->content_encoding = value;
   });
   return entry;
 }
@@ -82,6 +88,7 @@ Duration jittered(Duration ttl) {
 void set_expiry(Entry& entry, WallTime expires, const Policy& policy) {
   const WallTime cap = entry.requested + std::min(policy.max_lifetime, kForever);
   entry.expires = std::min(expires, cap);
+  entry.stale_while_revalidate = std::min<Duration>(entry.stale_while_revalidate, cap - entry.expires);
   entry.stale_limit = entry.must_revalidate ? entry.expires : cap;
   entry.stale_if_error = entry.must_revalidate ? 0s : std::clamp(policy.stale_if_error, entry.stale_if_error, kForever);
 }
@@ -114,7 +121,7 @@ EntryPtr for_many_hits(const EntryPtr& entry) {
   if (entry->body.size() < kSmallestBodyInFile || entry->body_file) return entry;
   auto file = MemoryFile::copy_of(entry->body);
   if (!file) return entry;
-  auto filed = assemble(entry->status, {entry->head, {}, entry->vary, entry->selection});
+  auto filed = assemble(entry->status, {entry->head, {}, entry->vary, entry->selection, entry->accept});
   static_cast<Standing&>(*filed) = *entry;
   filed->body = file->bytes();
   filed->charge = body_memory::Charge(filed->body.size());
@@ -122,9 +129,10 @@ EntryPtr for_many_hits(const EntryPtr& entry) {
   return filed;
 }
 
-EntryPtr make_uncacheable_marker(const Stamp& stamp, WallTime now) {
+EntryPtr make_uncacheable_marker(const Stamp& stamp, WallTime now, std::string_view accept) {
   auto entry = make_bare(Entry::Kind::uncacheable, stamp, now);
   entry->expires = entry->stale_limit = now + kMarkerLifetime;
+  entry->accept = entry->storage = accept;
   return entry;
 }
 
@@ -132,6 +140,11 @@ bool is_fresh(const Entry& entry, WallTime now, const RequestDirectives& directi
   if (entry.kind != Entry::Kind::response) return now < entry.expires;
   if (directives.no_cache || (directives.max_age && now - entry.born >= *directives.max_age)) return false;
   return now + directives.min_fresh < std::min(entry.expires + directives.max_stale, entry.stale_limit);
+}
+
+bool may_serve_while_revalidating(const Entry& entry, WallTime now, const RequestDirectives& directives) {
+  const bool wants_fresh = directives.no_cache || directives.max_age || directives.min_fresh > 0s;
+  return !wants_fresh && entry.stale_while_revalidate > 0s && now - entry.expires < entry.stale_while_revalidate;
 }
 
 bool may_replace_error(const Entry& entry, const Policy& policy, WallTime now) {
@@ -142,7 +155,15 @@ bool may_replace_error(const Entry& entry, const Policy& policy, WallTime now) {
 }
 
 bool vary_matches(const Entry& entry, const http::Request& request) {
+  if (!entry.accept.empty() && !suits_accept(entry.accept, entry.content_type, request.fields)) return false;
+  if (!entry.content_encoding.empty() && !suits_accept_encoding(entry.content_encoding, request.fields)) return false;
   return entry.vary.empty() || entry.selection == bytes_of(digest_selection(request, entry.vary));
+}
+
+std::string accept_of(const http::Request& request, const Policy& policy) {
+  std::string accept;
+  if (role_under(policy, "accept") == Role::negotiated) append_accept(accept, request.fields);
+  return accept;
 }
 
 std::string selection_of(const http::Request& request, std::string_view vary) {

@@ -44,8 +44,11 @@ struct Entry : Standing {
 
   std::string_view head;  // the status line and fields, without Age, framing and the blank line
   std::string_view body;
-  std::string_view etag;  // both within `head`, and empty if there is none
+  std::string_view etag;  // these four within `head`, and empty if there is none
   std::string_view last_modified;
+  std::string_view content_type;
+  std::string_view content_encoding;
+  std::string_view accept;                      // of its fill; empty if the answer does not depend on it
   std::string_view vary;                        // the names in Vary that the key does not cover, joined by commas
   std::string_view selection;                   // a digest of the request's values for those
   std::string storage;                          // what the views point into
@@ -67,17 +70,25 @@ EntryPtr make_tombstone(const Stamp& stamp, std::uint64_t filter_generation, Wal
 EntryPtr for_many_hits(const EntryPtr& entry);
 
 // It lasts a few seconds. Storing it replaces the key's entry, so store none for an error that the entry may cover.
-EntryPtr make_uncacheable_marker(const Stamp& stamp, WallTime now);
+// With `accept`, it is only about requests that have that Accept.
+EntryPtr make_uncacheable_marker(const Stamp& stamp, WallTime now, std::string_view accept = {});
 
 // Whether it may be used without the origin, if its stamp is current (RFC 9111 sections 4.2 and 5.2.1).
 // Directives apply to responses alone, so no client can get past a null entry.
 bool is_fresh(const Entry& entry, WallTime now, const RequestDirectives& directives = {});
 
+// Whether it may be used, though it has expired, while it is fetched again (RFC 5861 section 3).
+bool may_serve_while_revalidating(const Entry& entry, WallTime now, const RequestDirectives& directives);
+
 // Whether it may stand in for an error, whatever its stamp (RFC 5861 section 4, RFC 9111 section 4.2.4).
 bool may_replace_error(const Entry& entry, const Policy& policy, WallTime now);
 
-// Whether an entry with the request's key was also selected by the same values (RFC 9111 section 4.1).
+// Whether an entry with the request's key suits its Accept and Accept-Encoding, and was selected by the same
+// values of what Vary names (RFC 9111 section 4.1).
 bool vary_matches(const Entry& entry, const http::Request& request);
+
+// What Entry::accept would be for this request.
+std::string accept_of(const http::Request& request, const Policy& policy);
 
 // What Entry::selection would be for this request.
 std::string selection_of(const http::Request& request, std::string_view vary);

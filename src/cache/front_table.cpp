@@ -19,15 +19,19 @@ const EntryPtr& FrontTable::find(Place place, const http::Request* request) {
   const std::uint64_t hash = tier_.hash(place.text);
   const auto tag = static_cast<std::uint32_t>(hash >> 32);
   Set& set = sets_[hash & (sets_.size() - 1)];
+  Item* best = nullptr;
   for (std::size_t way = 0; way < kWays; ++way) {
     std::shared_ptr<Item>& item = set.items[way];
     if (set.tags[way] != tag || !item) continue;
     if (item->removed.load(std::memory_order_acquire)) {
       item.reset();
-    } else if (item->answers(place, request)) {
-      item->count_use();
-      return item->entry;
+    } else if ((best == nullptr || item->is_better_than(*best)) && item->answers(place, request)) {
+      best = item.get();
     }
+  }
+  if (best != nullptr) {
+    best->count_use();
+    return best->entry;
   }
 
   std::shared_ptr<Item> found = tier_.find(place, request);

@@ -23,10 +23,13 @@ constexpr std::size_t block(std::size_t size) {
   return (size + 8 + 15) / 16 * 16;
 }
 
-bool contradicts(const Item& old, Place place, const Entry& entry) {
+bool contradicts(const Item& old, Place place, const Entry& entry, const http::Request* request) {
   if (old.place().resource() != place.resource()) return false;
   if (old.resource_size == Place::kWhole || place.resource_size == Place::kWhole) return true;
-  return old.text == place.text && (old.entry->vary != entry.vary || old.entry->selection == entry.selection);
+  if (old.text != place.text) return false;
+  if (request != nullptr && vary_matches(*old.entry, *request)) return true;
+  if (old.entry->accept != entry.accept || old.entry->content_encoding != entry.content_encoding) return false;
+  return old.entry->vary != entry.vary || old.entry->selection == entry.selection;
 }
 
 bool is_later(const Stamp& a, const Stamp& b) {
@@ -43,10 +46,12 @@ class alignas(64) MemoryTier::Shard {
 
   std::shared_ptr<Item> find(std::uint64_t resource_hash, Place place, const http::Request* request) {
     const std::lock_guard lock(mutex_);
+    const std::shared_ptr<Item>* best = nullptr;
     for (auto [at, end] = index_.equal_range(resource_hash); at != end; ++at) {
-      if (at->second->item->answers(place, request)) return at->second->item;
+      const std::shared_ptr<Item>& item = at->second->item;
+      if (item->answers(place, request) && (best == nullptr || item->is_better_than(**best))) best = &item;
     }
-    return nullptr;
+    return best != nullptr ? *best : nullptr;
   }
 
   EntryPtr latest_response(std::uint64_t resource_hash, std::string_view resource) {
@@ -61,7 +66,7 @@ class alignas(64) MemoryTier::Shard {
   }
 
   void put(std::uint64_t resource_hash, std::uint64_t place_hash, Place place, const EntryPtr& entry, bool is_list,
-           std::size_t withheld) {
+           const http::Request* request, std::size_t withheld) {
     Queue incoming;
     Node& node = incoming.emplace_back(Node{std::make_shared<Item>(), resource_hash, place_hash});
     node.item->text = std::string(place.text);
@@ -71,7 +76,7 @@ class alignas(64) MemoryTier::Shard {
 
     Queue removed;  // freed after the lock is released
     const std::lock_guard lock(mutex_);
-    if (!displace_contradicted(node, removed) || node.bytes > budget_ / 2) return;
+    if (!displace_contradicted(node, request, removed) || node.bytes > budget_ / 2) return;
     const std::size_t room = budget_ - std::min(budget_, withheld);
     if (index_.count(resource_hash) >= kMaxVariants) remove(least_used_variant(resource_hash), removed);
     if (ghost_of(place_hash) == fingerprint(place_hash)) node.queue = kMain;
@@ -135,11 +140,11 @@ class alignas(64) MemoryTier::Shard {
   static std::uint32_t fingerprint(std::uint64_t place_hash) { return place_hash >> 32 | 1; }
 
   // False if the node is the one that is out of date. Otherwise it takes over the standing of those that it replaces.
-  bool displace_contradicted(Node& node, Queue& removed) {
+  bool displace_contradicted(Node& node, const http::Request* request, Queue& removed) {
     const Item& item = *node.item;
     for (auto [at, end] = index_.equal_range(node.resource_hash); at != end;) {
       const Node& old = *at->second;
-      if (!contradicts(*old.item, item.place(), *item.entry)) {
+      if (!contradicts(*old.item, item.place(), *item.entry, request)) {
         ++at;
         continue;
       }
@@ -243,12 +248,12 @@ EntryPtr MemoryTier::latest_response(std::string_view resource) {
   return shard_of(resource_hash).latest_response(resource_hash, resource);
 }
 
-void MemoryTier::put(Place place, const EntryPtr& entry, bool is_list) {
+void MemoryTier::put(Place place, const EntryPtr& entry, bool is_list, const http::Request* request) {
   if (budget_ == 0) return;
   if (is_unused()) is_used_ = true;
   const std::uint64_t resource_hash = hash(place.resource());
   const std::size_t withheld = yields_ ? body_memory::excess() / shards_.size() : 0;
-  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, is_list, withheld);
+  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, is_list, request, withheld);
 }
 
 void MemoryTier::erase(std::string_view resource) {

@@ -37,7 +37,12 @@ struct Item {
 
   // `request` is null where Vary does not apply.
   bool answers(Place wanted, const http::Request* request) const {
-    return place() == wanted && (request == nullptr || entry->vary.empty() || vary_matches(*entry, *request));
+    return place() == wanted && (request == nullptr || vary_matches(*entry, *request));
+  }
+
+  // Of two that answer a request, the compressed one.
+  bool is_better_than(const Item& other) const {
+    return entry->content_encoding.size() > other.entry->content_encoding.size();
   }
 
   // The count stops at its maximum, so a hot item's cache line is only read.
@@ -59,9 +64,9 @@ class MemoryTier {
   EntryPtr latest_response(std::string_view resource);
 
   // Replaces the entries that contradict this one, unless one of them has a later stamp. A null entry and a response
-  // contradict each other, whatever the variant.
+  // contradict each other, whatever the variant. So do two that would both answer `request`.
   // Lists displace only each other once they hold a quarter of the budget.
-  void put(Place place, const EntryPtr& entry, bool is_list = false);
+  void put(Place place, const EntryPtr& entry, bool is_list = false, const http::Request* request = nullptr);
   void erase(std::string_view resource);
 
   std::uint64_t hash(std::string_view text) const;

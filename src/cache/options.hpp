@@ -13,9 +13,12 @@ struct Policy {
   Duration null_ttl = 30s;
   Duration stale_if_error = 0s;
   Duration max_lifetime = Duration::max();  // caps every lifetime, the origin's too
-  std::vector<std::string> ignore_headers;  // "*": all unknown ones, which Authorization and Cookie are not
+  // In these, * stands for any text, and a name after ! is not ignored.
+  std::vector<std::string> ignore_headers;
   std::vector<std::string> key_headers;
   bool override_private = false;  // treat Rails' default "private, max-age=0" as no instruction
+  std::vector<std::string> ignore_cookies;
+  std::vector<std::string> ignore_params;
 };
 
 struct StoreOptions {

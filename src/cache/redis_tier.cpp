@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "cache/codec.hpp"
 #include "cache/digest.hpp"
+#include "cache/negotiation.hpp"
 
 namespace bloomgate::cache {
 namespace {
@@ -54,18 +55,22 @@ class HashName {
   std::uint64_t seal_;
 };
 
-// The field of a variant. An entry whose Vary goes beyond the key is in two: under the key, where the latest one shows
-// readers which headers matter, and under the key and its selection.
+// The field of a variant. Readers look under the key, and if that entry does not suit them, under the key and their own
+// selection and preferences. An entry whose Vary goes beyond the key is in both, so that the latest shows readers which
+// headers matter.
 class FieldName {
  public:
   explicit FieldName(std::string_view key) : digest_(digest_of({key})) {}
-  FieldName(const FieldName& key, std::string_view selection) : digest_(digest_of({key.text(), selection})) {}
+  FieldName(const FieldName& key, std::string selection, const http::Request* request) {
+    append_preferences(selection, request != nullptr ? request->fields : http::Fields());
+    digest_ = digest_of({key.text(), selection});
+  }
 
   std::string_view text() const { return bytes_of(digest_).substr(0, kNameBytes); }
   std::uint64_t seal() const { return boost::endian::load_little_u64(digest_.data()); }
 
  private:
-  Digest digest_;
+  Digest digest_{};
 };
 
 Duration retention(const Entry& entry) {
@@ -107,6 +112,7 @@ struct RedisTier::Search {
   const http::Request* request;
   std::function<void(Found)> done;
   bool is_by_selection = false;
+  bool has_other_variant = false;
 };
 
 RedisTier::RedisTier(net::Loop& loop, const redis::Options& options, RedisHealth& health,
@@ -147,11 +153,13 @@ void RedisTier::on_fields(Search& search, redis::Reply& reply) {
               accept(search, reply.elements[1], Entry::Kind::null, search.name.seal())};
   if (found.response && !vary_matches(*found.response, *search.request)) {
     if (!std::exchange(search.is_by_selection, true)) {
-      search.field = FieldName(search.field, selection_of(*search.request, found.response->vary));
+      search.field = FieldName(search.field, selection_of(*search.request, found.response->vary), search.request);
+      search.has_other_variant = found.response->vary.empty();
       return read(std::move(search));
     }
     found.response.reset();
   }
+  found.has_other_variant = search.has_other_variant;
   search.done(std::move(found));
 }
 
@@ -167,7 +175,7 @@ EntryPtr RedisTier::accept(const Search& search, redis::Reply& value, Entry::Kin
   return invalidations_.happened_since(search.resource, requested) ? nullptr : std::move(decoded.entry);
 }
 
-void RedisTier::put(const Key& key, const Entry& entry) {
+void RedisTier::put(const Key& key, const Entry& entry, const http::Request* request) {
   const HashName name(key.resource(), entry.stamp.lineage);
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(retention(entry)).count();
   if (milliseconds == 0 || !client_.is_available(name.text())) return;
@@ -180,11 +188,11 @@ void RedisTier::put(const Key& key, const Entry& entry) {
   };
   if (entry.kind == Entry::Kind::null) return write(kNullField, name.seal());
   const FieldName field(key.text);
-  if (!entry.vary.empty()) {
-    const FieldName selected(field, entry.selection);
+  if (!entry.vary.empty() || key.has_other_variant) {
+    const FieldName selected(field, std::string(entry.selection), request);
     write(selected.text(), name.seal() ^ selected.seal());
   }
-  write(field.text(), name.seal() ^ field.seal());
+  if (!entry.vary.empty() || !key.has_other_variant) write(field.text(), name.seal() ^ field.seal());
 }
 
 // A full Redis refuses some writes and takes others, so the report stands until none has been refused for a while.

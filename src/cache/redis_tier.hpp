@@ -34,7 +34,7 @@ class RedisTier {
   ~RedisTier();
 
   bool find(const Key& key, const http::Request& request, std::uint64_t lineage, std::function<void(Found)> done);
-  void put(const Key& key, const Entry& entry);
+  void put(const Key& key, const Entry& entry, const http::Request* request);
   void erase(std::string_view resource, std::uint64_t lineage);
 
  private:

@@ -1,8 +1,14 @@
 #include "cache/request.hpp"
 
+#include <span>
+#include <utility>
+
+#include "cache/assemble.hpp"
 #include "cache/directives.hpp"
 #include "cache/entry.hpp"
 #include "cache/header_roles.hpp"
+#include "cache/ignoring.hpp"
+#include "cache/negotiation.hpp"
 
 namespace bloomgate::cache {
 namespace {
@@ -15,21 +21,35 @@ bool is_for_the_cache(Role role) {
   return role == Role::directive || role == Role::conditional || role == Role::precondition;
 }
 
-// The header's role on this route. A policy cannot take a header out of the key.
-Role role_under(const Policy& policy, std::string_view name, Role role) {
-  if (is_for_the_cache(role) || role == Role::connection || role == Role::proxy_set) return role;
-  if (names(policy.key_headers, name)) return Role::keyed;
-  if (role != Role::unknown && role != Role::authorization && role != Role::cookie) return role;
-  const bool is_ignored =
-      names(policy.ignore_headers, name) || (role == Role::unknown && names(policy.ignore_headers, "*"));
-  return is_ignored ? Role::harmless : role;
-}
+// The headers of a key, in an order of their own. No target, name or value can hold a line break, and no name a colon,
+// so different requests give different keys.
+class KeyedFields {
+ public:
+  // Append the value to the result.
+  std::string& add(std::string_view name) {
+    if (size_ == lines_.size()) lines_.emplace_back();
+    std::string& line = lines_[size_++];
+    line.clear();
+    for (const char c : name) line.push_back(to_lower(c));
+    return line += ':';
+  }
 
-// No target, name or value can hold a line break, and no name a colon, so different requests give different keys.
-void append_keyed(std::string& key, std::string_view lower_case_name, std::string_view value) {
-  key.append(lower_case_name).push_back(':');
-  key.append(value).push_back('\n');
-}
+  void drop_last() { --size_; }
+
+  // Repeats of one name keep their order.
+  void move_to(std::string& key) {
+    const auto name_of = [](std::string_view line) { return line.substr(0, line.find(':')); };
+    const auto used = std::span(lines_).first(std::exchange(size_, 0));
+    for (auto line = used.begin(); line != used.end(); ++line) {
+      std::rotate(std::ranges::upper_bound(used.begin(), line, name_of(*line), {}, name_of), line, line + 1);
+    }
+    for (const std::string& line : used) key.append(line).push_back('\n');
+  }
+
+ private:
+  std::vector<std::string> lines_;  // kept for their memory
+  std::size_t size_ = 0;
+};
 
 // A `for=` or `by=` pair that no parser could read as anything more.
 bool is_plain_address_pair(std::string_view pair) {
@@ -42,7 +62,6 @@ bool is_plain_address_pair(std::string_view pair) {
 
 // All of Forwarded but the addresses, which would give each client a key of its own.
 void append_forwarded(std::string& key, std::string_view value) {
-  key.append("forwarded:");
   for (bool quoted = false; !value.empty();) {
     const std::string_view pair = value.substr(0, value.find_first_of(";,"));
     if (quoted || !is_plain_address_pair(trim(pair))) key.append(pair);
@@ -50,14 +69,13 @@ void append_forwarded(std::string& key, std::string_view value) {
     key.append(value.substr(pair.size(), 1));
     value.remove_prefix(std::min(value.size(), pair.size() + 1));
   }
-  key.push_back('\n');
 }
 
 // A field that Connection names is in the key yet never reaches the origin, which would poison the entry.
 bool names_end_to_end_field(std::string_view connection) {
   while (!connection.empty()) {
     const std::string_view option = trim(take_until(connection, ','));
-    if (!option.empty() && !iequals(option, "keep-alive") && !iequals(option, "close") && !iequals(option, "te")) {
+    if (!option.empty() && !is_one_of(option, {"keep-alive", "close", "te", "upgrade", "http2-settings"})) {
       return true;
     }
   }
@@ -78,33 +96,52 @@ Inspection inspect(const http::Request& request, const http::Sender& sender, con
 
   std::string& text = key.text;
   key.resource_size = resource.size();
+  key.has_other_variant = false;
   text.assign(resource).push_back(sender.secure ? 's' : 'p');
   text.push_back(static_cast<char>(sender.client_class));
   text.append(request.host).push_back('\n');
-  text.append(request.target).push_back('\n');
+  result.is_trimmed = result.has_ignored_params = append_kept_target(text, request.target, policy);
+  text.push_back('\n');
 
-  if (is_keyed_by_address(policy)) {
-    append_keyed(text, "", sender.address);
-  }
-
+  thread_local KeyedFields keyed;
+  if (is_keyed_by_address(policy)) keyed.add("") += sender.address;
   bool has_directives = false;
   for (const auto& [name, value] : request.fields) {
-    const KnownHeader& known = look_up_header(name);
-    switch (role_under(policy, name, known.role)) {
+    const Role usual = look_up_header(name).role;
+    const Role role = role_under(policy, name, usual);
+    if (usual == Role::cookie && role != Role::harmless) {
+      std::string& line = keyed.add(name);
+      const std::size_t empty_size = line.size();
+      result.is_trimmed |= append_kept_cookies(line, value, policy);
+      const bool has_any = line.size() > empty_size;
+      if (has_any && role == Role::cookie) bypass(Bypass::cookie, name);
+      if (!has_any || role == Role::cookie) keyed.drop_last();
+      continue;
+    }
+    switch (role) {
       case Role::harmless:
+      case Role::negotiated:
       case Role::conditional:
+      case Role::cookie:
+        break;
+      case Role::dropped:
+        result.is_trimmed = true;
+        break;
+      case Role::host:
+        if (value != request.host) keyed.add(name) += value;
         break;
       case Role::keyed:
-        if (known.name.empty()) {
-          for (const char c : name) text.push_back(to_lower(c));
+        if (iequals(name, "accept-language")) {
+          append_without_spaces(keyed.add(name), to_lower(value));
+        } else {
+          keyed.add(name) += value;
         }
-        if (known.name != "host" || value != request.host) append_keyed(text, known.name, value);
         break;
       case Role::proxy_set:
-        if (sender.trusted) append_keyed(text, known.name, value);
+        if (sender.trusted) keyed.add(name) += value;
         break;
       case Role::forwarded:
-        if (sender.trusted) append_forwarded(text, value);
+        if (sender.trusted) append_forwarded(keyed.add(name), value);
         break;
       case Role::connection:
         if (names_end_to_end_field(value)) bypass(Bypass::header, name);
@@ -118,14 +155,12 @@ Inspection inspect(const http::Request& request, const http::Sender& sender, con
       case Role::authorization:
         bypass(Bypass::authorization, name);
         break;
-      case Role::cookie:
-        bypass(Bypass::cookie, name);
-        break;
       case Role::unknown:
         bypass(Bypass::header, name);
         break;
     }
   }
+  keyed.move_to(text);
   if (request.has_body() || request.wants_upgrade) bypass(Bypass::body, {});
 
   if (has_directives) {
@@ -138,7 +173,7 @@ Inspection inspect(const http::Request& request, const http::Sender& sender, con
 }
 
 bool is_unkeyed(std::string_view header, const Policy& policy) {
-  const Role role = role_under(policy, header, look_up_header(header).role);
+  const Role role = role_under(policy, header);
   return role == Role::harmless || role == Role::forwarded || role == Role::connection;
 }
 
@@ -147,21 +182,27 @@ bool is_keyed_by_address(const Policy& policy) {
 }
 
 bool is_keyed_by_caller(const http::Request& request, const Policy& policy) {
-  const auto is_keyed = [&](std::string_view name) {
-    return request.fields.has(name) && names(policy.key_headers, name);
-  };
-  return is_keyed_by_address(policy) || is_keyed("authorization") || is_keyed("cookie");
+  std::string cookies;
+  return is_keyed_by_address(policy) || std::ranges::any_of(request.fields, [&](const http::Field& field) {
+           if (!names(policy.key_headers, field.name)) return false;
+           if (iequals(field.name, "cookie")) append_kept_cookies(cookies, field.value, policy);
+           return !cookies.empty() || iequals(field.name, "authorization");
+         });
 }
 
-http::Fields fill_fields(const http::Request& request, const Entry* old) {
-  http::Fields fields;
-  fields.reserve(request.fields.size() + 2);
-  for (const http::Field& field : request.fields) {
-    if (!is_for_the_cache(look_up_header(field.name).role)) fields.push_back(field);
-  }
+FillRequest::FillRequest(const http::Request& client, const Policy& policy, const Entry* old) : Request(client) {
+  append_kept_target(target_, client.target, policy);
+  target = target_;
+  std::erase_if(fields, [&](const http::Field& field) {
+    const Role role = role_under(policy, field.name);
+    if (role == Role::harmless || !iequals(field.name, "cookie"))
+      return role == Role::dropped || is_for_the_cache(role);
+    append_kept_cookies(cookies_.append(cookies_.empty() ? "" : "; "), field.value, policy);
+    return true;
+  });
+  if (!cookies_.empty()) fields.push_back({"Cookie", cookies_});
   if (old != nullptr && !old->etag.empty()) fields.push_back({"If-None-Match", old->etag});
   if (old != nullptr && !old->last_modified.empty()) fields.push_back({"If-Modified-Since", old->last_modified});
-  return fields;
 }
 
 }  // namespace bloomgate::cache

@@ -41,9 +41,10 @@ struct RequestDirectives {
 
 // What an entry is stored under. Reuse one, and writing it allocates nothing.
 struct Key {
-  std::string text;  // the resource, then all that selects a variant, but for what only Vary names
+  std::string text;  // the resource, then all that selects a variant, but for negotiation and what only Vary names
   std::size_t resource_size = 0;
-  bool is_list = false;  // clients can make up any number of these
+  bool is_list = false;            // clients can make up any number of these
+  bool has_other_variant = false;  // in Redis, whose place an entry for this request must not take
 
   std::string_view resource() const { return std::string_view(text).substr(0, resource_size); }
 };
@@ -52,6 +53,8 @@ struct Inspection {
   Bypass bypass = Bypass::none;
   std::string_view header;  // the one at fault, as the client spelt it; empty for Bypass::body
   RequestDirectives directives;
+  bool has_ignored_params = false;
+  bool is_trimmed = false;  // a fill would leave out some of it, which the origin may want to see
 };
 
 // Reads the fields once, and writes `key` even if the request bypasses the cache. `resource` names a row on a route:
@@ -69,9 +72,18 @@ bool is_keyed_by_address(const Policy& policy);
 // Whether the key holds the client's address or its credentials, so that no stranger gets its entries.
 bool is_keyed_by_caller(const http::Request& request, const Policy& policy);
 
-// The request's fields without conditionals, Range and cache directives, and with the validators of `old` if it has any
-// (RFC 9111 section 4.3.1). Pass `old` only if its stamp is current: a row can change while its validators do not.
-// The views point into both arguments.
-http::Fields fill_fields(const http::Request& request, const Entry* old = nullptr);
+// The request that a fill sends: without what the route ignores, conditionals, Range and cache directives, and with the
+// validators of `old` if it has any (RFC 9111 section 4.3.1). Pass `old` only if its stamp is current: a row can change
+// while its validators do not. It points into the arguments.
+class FillRequest : public http::Request {
+ public:
+  FillRequest(const http::Request& client, const Policy& policy, const Entry* old = nullptr);
+  FillRequest(const FillRequest&) = delete;
+  FillRequest& operator=(const FillRequest&) = delete;
+
+ private:
+  std::string target_;
+  std::string cookies_;
+};
 
 }  // namespace bloomgate::cache

@@ -24,6 +24,12 @@ struct Terms {
   bool must_revalidate() const {
     return control.must_revalidate || control.proxy_revalidate || control.no_cache || control.s_maxage;
   }
+
+  // Not so here: beside s-maxage, it is what an origin means to allow.
+  Duration stale_while_revalidate() const {
+    const bool is_forbidden = control.must_revalidate || control.proxy_revalidate || control.no_cache;
+    return is_forbidden ? 0s : control.stale_while_revalidate.value_or(0s);
+  }
 };
 
 // Section 5.1: the first member counts, and a malformed one is ignored.
@@ -42,14 +48,16 @@ std::optional<Duration> explicit_lifetime(const http::Fields& fields, const Cach
 
 Terms terms_of(const Fill& fill) {
   const http::Fields& fields = fill.response.fields;
-  Terms terms{CacheControl::parse(fields)};
+  const auto targeted = CacheControl::parse_targeted(fields);
+  Terms terms{targeted ? *targeted : CacheControl::parse(fields)};
   if (fill.policy.override_private && is_rails_default(terms.control)) terms.control = {};
 
   // Date is in whole seconds, so the time that it is compared with is too.
   const WallTime received = std::chrono::floor<std::chrono::seconds>(fill.responded);
   const WallTime date = std::clamp(http::parse_date(fields.find("date").value_or("")).value_or(received),
                                    received - kForever, received + kForever);
-  const std::optional<Duration> lifetime = explicit_lifetime(fields, terms.control, date);
+  static const http::Fields no_fields;
+  const std::optional<Duration> lifetime = explicit_lifetime(targeted ? no_fields : fields, terms.control, date);
   terms.has_lifetime = lifetime.has_value();
 
   // Section 4.2.3.
@@ -78,6 +86,7 @@ bool has_unkeyed_credentials(const Fill& fill) {
 bool is_ever_usable(const Fill& fill, const Terms& terms) {
   const http::Fields& fields = fill.response.fields;
   if (fill.responded < terms.expires || fields.has("etag") || fields.has("last-modified")) return true;
+  if (fill.responded - terms.expires < terms.stale_while_revalidate()) return true;
   const Duration window = std::max(fill.policy.stale_if_error, terms.control.stale_if_error.value_or(0s));
   return !terms.must_revalidate() && fill.responded - terms.expires < window;
 }
@@ -176,13 +185,15 @@ EntryPtr make_entry(const Fill& fill, std::string_view body) {
   if (!response.fields.has("date")) head.append(http::date_field(fill.responded));  // RFC 9110 section 6.6.1
 
   const std::string vary = unkeyed_vary(fill);
-  auto entry = assemble(response.status, {head, body, vary, selection_of(fill.request, vary)});
+  auto entry = assemble(response.status,
+                        {head, body, vary, selection_of(fill.request, vary), accept_of(fill.request, fill.policy)});
   const Terms terms = terms_of(fill);
   entry->stamp = fill.stamp;
   entry->requested = fill.requested;
   entry->born = terms.born;
   entry->must_revalidate = terms.must_revalidate();
   entry->stale_if_error = terms.control.stale_if_error.value_or(0s);
+  entry->stale_while_revalidate = terms.stale_while_revalidate();
   set_expiry(*entry, terms.expires, fill.policy);
   return entry;
 }

@@ -27,7 +27,7 @@ constexpr std::string_view name_of(Refusal refusal) {
   return kRefusalNames[static_cast<std::size_t>(refusal)];
 }
 
-// A GET that was sent with fill_fields(), and the head of its answer.
+// A GET that was sent as a FillRequest, and the head of its answer.
 struct Fill {
   const http::Request& request;  // the client's
   const http::Response& response;

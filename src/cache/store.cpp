@@ -80,7 +80,7 @@ struct Tiers::Impl {
   }
 
   // False if the entry is not to be stored anywhere.
-  bool keep_in_memory(const Key& key, const EntryPtr& entry) {
+  bool keep_in_memory(const Key& key, const EntryPtr& entry, const http::Request* request) {
     const std::string_view resource = key.resource();
     if (entry->body.size() > shared.options.max_entry_bytes || was_invalidated(resource, *entry)) return false;
     if (entry->kind == Entry::Kind::tombstone) {
@@ -88,7 +88,7 @@ struct Tiers::Impl {
       shared.tombstones.put(Place::of(resource), entry);
     } else if (shared.options.memory_bytes > 0) {
       shared.memory.put(entry->kind == Entry::Kind::null ? Place::of(resource) : Place::of(key), for_many_hits(entry),
-                        key.is_list);
+                        key.is_list, request);
     }
     // Another thread may have invalidated the resource between the check and the insertion.
     if (!was_invalidated(resource, *entry)) return true;
@@ -134,13 +134,13 @@ bool Tiers::find_in_redis(const Key& key, const http::Request& request, std::uin
   return impl_->redis && lineage != 0 && impl_->redis->find(key, request, lineage, std::move(done));
 }
 
-void Tiers::put(const Key& key, const EntryPtr& entry) {
-  if (!impl_->keep_in_memory(key, entry) || !impl_->redis || entry->stamp.lineage == 0) return;
-  if (entry->kind == Entry::Kind::response || entry->kind == Entry::Kind::null) impl_->redis->put(key, *entry);
+void Tiers::put(const Key& key, const EntryPtr& entry, const http::Request* request) {
+  if (!impl_->keep_in_memory(key, entry, request) || !impl_->redis || entry->stamp.lineage == 0) return;
+  if (entry->kind == Entry::Kind::response || entry->kind == Entry::Kind::null) impl_->redis->put(key, *entry, request);
 }
 
-void Tiers::promote(const Key& key, const EntryPtr& entry) {
-  if (impl_->shared.options.memory_bytes > 0) impl_->keep_in_memory(key, entry);
+void Tiers::promote(const Key& key, const EntryPtr& entry, const http::Request* request) {
+  if (impl_->shared.options.memory_bytes > 0) impl_->keep_in_memory(key, entry, request);
 }
 
 void Tiers::invalidate(std::string_view resource, std::uint64_t lineage, WallTime now) {

@@ -42,6 +42,7 @@ class Store {
 struct Found {
   EntryPtr response;
   EntryPtr null;
+  bool has_other_variant = false;  // for Key
 };
 
 // One loop's way into the store, which must outlive it. It returns entries whatever their age and stamp.
@@ -71,10 +72,11 @@ class Tiers {
 
   // Stores an entry of any kind. Null entries and tombstones go under the key's resource, and displace its responses;
   // markers and tombstones stay out of Redis. An entry that is too large or was invalidated is dropped.
-  void put(const Key& key, const EntryPtr& entry);
+  // It replaces those that would answer `request`, the one that it was fetched for.
+  void put(const Key& key, const EntryPtr& entry, const http::Request* request = nullptr);
 
   // The same, in memory alone: for what find_in_redis() found.
-  void promote(const Key& key, const EntryPtr& entry);
+  void promote(const Key& key, const EntryPtr& entry, const http::Request* request = nullptr);
 
   // After an unsafe method succeeded (RFC 9111 section 4.4). From now on, no thread finds or stores an entry of the
   // resource whose fill began by `now`.

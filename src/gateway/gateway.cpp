@@ -30,6 +30,7 @@ void carry_over(const Route& old, Route& route) {
   if (was.watch == is.watch) route.watch = old.watch;
   if (old.definition != route.definition) return;
   route.learned = old.learned;
+  route.advisors = old.advisors;
   if (was.preload != is.preload) route.learned->has_preloaded = false;
   if (was.not_found == is.not_found && was.reveal_existence == is.reveal_existence) route.not_founds = old.not_founds;
 }
@@ -142,6 +143,8 @@ Status Gateway::status() const {
     report.fault = route->table.get()->fault;
     report.not_protecting = route->not_founds->why_not_protecting();
     report.not_storing = route->why_not_storing();
+    for (const CacheAdvisor& advisor : *route->advisors) advisor.add_to(report.cache_advice);
+    std::erase_if(report.cache_advice, [](const CacheAdvice& advice) { return advice.lost_hits == 0; });
     report.exceptions = route->not_founds->exception_count();
     for (const RouteCounters& counters : *route->counters) counters.add_to(report);
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/histogram.hpp"
+#include "gateway/cache_advisor.hpp"
 #include "gateway/settings.hpp"
 
 namespace bloomgate::keyset {
@@ -104,6 +105,7 @@ struct RouteStatus {
   std::map<std::string, std::uint64_t> bypassing_headers;  // by name, the first few seen and "other"
   std::vector<Disagreement> disagreements;                 // the latest
   std::vector<OutdatedHit> outdated_hits;                  // likewise
+  std::vector<CacheAdvice> cache_advice;
   std::size_t exceptions = 0;
 };
 

@@ -28,9 +28,14 @@ class Fetch final : OriginCall::Handler {
 
   // May call `done` before it returns.
   void start(std::string head, OriginCall::Traits traits = {}) { call_->start(std::move(head), traits); }
+  // For the 1xx answers that come before the final one.
+  void on_each_interim(std::function<void(const Response&)> callback) { on_interim_ = std::move(callback); }
   OriginCall& call() { return *call_; }
 
  private:
+  void on_interim(const Response& response) override {
+    if (on_interim_) on_interim_(response);
+  }
   void on_head(const Response& response) override;
   void on_body(std::string_view part) override;
   void on_waiting() override;
@@ -43,6 +48,7 @@ class Fetch final : OriginCall::Handler {
   std::size_t limit_;
   std::function<void(Fetched)> done_;
   std::function<bool(const Response&)> wants_body_;
+  std::function<void(const Response&)> on_interim_;
   Fetched result_;
   std::optional<net::Timer> patience_;
 };

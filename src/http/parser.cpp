@@ -102,7 +102,8 @@ class BeastParser final : public beast::http::basic_parser<std::is_same_v<Messag
       if (hosts_ > 1 || (hosts_ == 0 && !message_.is_http_1_0)) return ParseError::malformed;
       if (!settle_target(message_) || !is_valid_host(message_.host)) return ParseError::malformed;
       // A switch to HTTP/2 would carry further requests past the gateway unseen.
-      message_.wants_upgrade = this->upgrade() && !message_.is_http_1_0 && !message_.fields.lists("Upgrade", "h2c");
+      message_.wants_upgrade = this->upgrade() && message_.fields.has("Upgrade") && !message_.is_http_1_0 &&
+                               !message_.fields.lists("Upgrade", "h2c");
     } else if (message_.status < 100) {
       return ParseError::malformed;
     }

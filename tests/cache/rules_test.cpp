@@ -50,7 +50,8 @@ TEST(Request, CredentialsAreIgnoredOnlyByName) {
 }
 
 TEST(Key, DiffersWithAllThatCanChangeTheAnswer) {
-  const Policy policy{.ignore_headers = {"Accept", "X-A"}, .key_headers = {"X-A", "X-AB", "User-Agent"}};
+  const Policy policy{.ignore_headers = {"Accept", "X-A"},
+                      .key_headers = {"Accept", "Accept-Encoding", "X-A", "X-AB", "User-Agent"}};
   std::set<std::string> keys;
   for (const char* fields : {"",
                              "Accept: a",
@@ -103,9 +104,9 @@ TEST(Key, ByAddressCannotBeClaimedWithAHeader) {
 
 TEST(Fill, AsksForTheWholeResponseWithOnlyItsOwnValidators) {
   const auto request = request_with("Accept: a|Range: bytes=0-1|If-None-Match: \"x\"|Pragma: no-cache|If-Range: x");
-  EXPECT_EQ(fill_fields(request).size(), 2U);
+  EXPECT_EQ(FillRequest(request, {}).fields.size(), 2U);
   const EntryPtr old = Sample{"ETag: \"v\"|Last-Modified: Sat, 05 Nov 1994 08:49:37 GMT"}.entry();
-  const http::Fields fields = fill_fields(request, old.get());
+  const http::Fields fields = FillRequest(request, {}, old.get()).fields;
   EXPECT_EQ(fields.joined("if-none-match"), "\"v\"");
   EXPECT_EQ(fields.joined("if-modified-since"), "Sat, 05 Nov 1994 08:49:37 GMT");
 }
@@ -336,7 +337,7 @@ TEST(Vary, ComparesTheHeadersThatTheKeyLacks) {
 TEST(Refresh, TakesThe304sFieldsAndKeepsTheBody) {
   const EntryPtr old =
       Sample{"ETag: \"a\"|Cache-Control: max-age=1|X-A: 1|X-A: 2|X-B: 1|Content-Encoding: gzip|Age: 50"}.entry();
-  const auto [entry, refusal] =
+  const auto [entry, refusal, has_lifetime] =
       Sample{.response = "ETag: W/\"a\"|Cache-Control: max-age=100|X-A: 3|Content-Length: 0|Content-Encoding: br",
              .status = 304,
              .stamp = {7, 200},

@@ -127,10 +127,10 @@ TEST_P(EitherTier, FindsTheLatestEntryOfAVariant) {
   worker->put("a", Sample{.body = "old"}.entry());
   EXPECT_EQ(body_of(find("a").response), "old");
   worker->put("a", Sample{.body = "new"}.entry());
-  worker->put("a", Sample{.body = "html"}.entry(), "Accept: text/html");
+  worker->put("a", Sample{.body = "german"}.entry(), "Accept-Language: de");
   EXPECT_EQ(body_of(find("a").response), "new");
-  EXPECT_EQ(body_of(find("a", "Accept: text/html").response), "html");
-  EXPECT_FALSE(find("a", "Accept: text/xml").response);
+  EXPECT_EQ(body_of(find("a", "Accept-Language: de").response), "german");
+  EXPECT_FALSE(find("a", "Accept-Language: fr").response);
   EXPECT_FALSE(find("b").response);
 }
 
@@ -142,8 +142,8 @@ TEST_P(EitherTier, KeepsVariantsThatOnlyVaryTellsApart) {
 
 TEST_P(EitherTier, ANullEntryAndResponsesDisplaceEachOther) {
   worker->put("a", Sample{}.entry());
-  worker->put("a", make_null_entry({}, kStamp, kThen), "Accept: other");
-  EXPECT_TRUE(find("a", "Accept: any").null);
+  worker->put("a", make_null_entry({}, kStamp, kThen), "Accept-Language: other");
+  EXPECT_TRUE(find("a", "Accept-Language: any").null);
   EXPECT_FALSE(find("a").response);
   worker->put("a", Sample{}.entry());
   EXPECT_FALSE(find("a").null);
@@ -151,7 +151,7 @@ TEST_P(EitherTier, ANullEntryAndResponsesDisplaceEachOther) {
 }
 
 TEST_P(EitherTier, CapsVariantsAndSizes) {
-  const auto accept = [](std::size_t i) { return "Accept: " + std::to_string(i); };
+  const auto accept = [](std::size_t i) { return "Accept-Language: " + std::to_string(i); };
   for (std::size_t i = 0; i < 3 * kMaxVariants; ++i) worker->put("a", Sample{}.entry(), accept(i));
   std::size_t kept = 0;
   for (std::size_t i = 0; i < 3 * kMaxVariants; ++i) kept += find("a", accept(i)).response != nullptr;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,7 +25,18 @@ class Field {
   bool is(std::string_view choice) const { return text() == choice; }
   std::string text() const { return value_ != nullptr ? value_->get<std::string>() : std::string(); }
 
+  // The same object, whose missing members are those of `defaults`, but for the names in `except`. Both must outlive
+  // it.
+  Field with_defaults(const Field& defaults, std::span<const std::string_view> except = {}) const {
+    Field merged = *this;
+    merged.defaults_ = &defaults;
+    merged.without_default_ = except;
+    return merged;
+  }
+
   Field operator[](const std::string& name) const {
+    const bool may_inherit = defaults_ != nullptr && std::ranges::count(without_default_, name) == 0;
+    if (may_inherit && !value_->contains(name) && (*defaults_)[name]) return (*defaults_)[name];
     return Field(is_object() && value_->contains(name) ? &value_->at(name) : nullptr, field_path(path_, name));
   }
 
@@ -82,6 +95,8 @@ class Field {
 
   const Json* value_;
   std::string path_;
+  const Field* defaults_ = nullptr;
+  std::span<const std::string_view> without_default_;
 };
 
 }  // namespace bloomgate::app

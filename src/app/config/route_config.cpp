@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include <array>
 #include <map>
 
 #include "admin/modes.hpp"
@@ -11,6 +12,11 @@
 
 namespace bloomgate::app {
 namespace {
+
+// Those that mean nothing for a list.
+constexpr auto kKeyFields = std::to_array<std::string_view>(
+    {"extra_keys", "filter", "false_positive_rate", "feed", "where", "key_from_headers", "source", "query",
+     "null_ttl_s", "pattern", "odd_keys", "not_found", "reveal_existence", "preload", "column"});
 
 postgres::Source read_source(const Field& field) {
   return {field["table"].text(), field["column"].texts()};
@@ -61,9 +67,8 @@ void check_key_fields(const Field& route) {
   if (route["column"] || route["depends_on"].items().empty()) {
     route["table"].refuse(R"(is required, unless the route is a list and names its tables in "depends_on")");
   }
-  for (const char* name : {"extra_keys", "filter", "false_positive_rate", "feed", "where", "key_from_headers", "query",
-                           "null_ttl_s", "pattern", "odd_keys", "not_found", "reveal_existence", "preload"}) {
-    if (route[name]) route[name].refuse(R"(has no effect on a route without a "table")");
+  for (const std::string_view name : kKeyFields) {
+    if (const Field field = route[std::string(name)]) field.refuse(R"(has no effect on a route without a "table")");
   }
 }
 
@@ -96,6 +101,8 @@ cache::Policy read_policy(const Field& route, const keyset::KeySetSpec& keys) {
   route["null_ttl_s"].read_seconds(policy.null_ttl);
   route["stale_if_error_s"].read_seconds(policy.stale_if_error);
   route["ignore_headers"].read(policy.ignore_headers);
+  route["ignore_cookies"].read(policy.ignore_cookies);
+  route["ignore_params"].read(policy.ignore_params);
   route["key_headers"].read(policy.key_headers);
   route["override_private"].read(policy.override_private);
   if (!keys.has_feed) policy.max_lifetime = keys.max_age_without_feed;
@@ -129,6 +136,7 @@ std::string read_query(const Field& route) {
 }
 
 gateway::RouteSettings read_route(const Field& field) {
+  if (!field["path"]) field["path"].refuse("is required");
   check_key_fields(field);
   const admin::KeySetSettings set = read_key_set(field);
   gateway::RouteSettings route;
@@ -189,7 +197,13 @@ class UniqueValues {
 void read_routes_and_key_sets(const Field& document, Config& config) {
   UniqueValues names("is already the name of");
   UniqueValues shapes("matches the same requests as");
-  for (const Field& field : document["routes"].items()) {
+  const Field defaults = document["defaults"];
+  for (const char* name : {"name", "path"}) {
+    if (defaults[name]) defaults[name].refuse("belongs in a route, since no two can share it");
+  }
+  for (const Field& own : document["routes"].items()) {
+    const bool is_list = !own["table"] && !defaults["table"];
+    const Field field = own.with_defaults(defaults, is_list ? kKeyFields : std::span<const std::string_view>());
     const gateway::RouteSettings& route = config.gateway.routes.emplace_back(read_route(field));
     shapes.add(shape_of(route), field, "path");
     names.add(route.name, field, "name");

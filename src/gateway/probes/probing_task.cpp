@@ -35,7 +35,8 @@ std::string ProbingTask::replay_head(const Sample& sample, std::string_view purp
 
   std::string forwarded = sample.request.fields.joined("Forwarded");
   if (as_stranger) RE2::GlobalReplace(&forwarded, client_of_forwarded, "for=" + std::string(sender.address));
-  http::Fields fields = cache::fill_fields(sample.request);
+  cache::FillRequest request(sample.request, route_->settings.cache);
+  http::Fields& fields = request.fields;
   std::erase_if(fields, [&](const http::Field& field) {
     if (iequals(field.name, "Forwarded")) return true;
     const bool is_harmless = cache::look_up_header(field.name).role == cache::Role::harmless &&
@@ -46,7 +47,7 @@ std::string ProbingTask::replay_head(const Sample& sample, std::string_view purp
   if (!fields.has("User-Agent") && !vary.lists("Vary", "User-Agent")) fields.push_back({"User-Agent", kProbeAgent});
   if (as_stranger && !fields.has("X-Real-IP")) fields.push_back({"X-Real-IP", sender.address});
   fields.push_back({"Bloomgate-Replay", purpose});
-  return http::head_for_origin(sample.request, "GET", fields, sender, worker_.origin.default_host());
+  return http::head_for_origin(request, "GET", fields, sender, worker_.origin.default_host());
 }
 
 }  // namespace bloomgate::gateway

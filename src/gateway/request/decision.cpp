@@ -31,6 +31,12 @@ bool bypasses_cache(const Facts& facts) {
   return facts.headers->bypass != cache::Bypass::none;
 }
 
+// If a fill's answer cannot be shared, a request that it trimmed has to be sent again whole. Where that is the rule,
+// such requests are sent whole at once.
+bool skips_fill(const Facts& facts) {
+  return bypasses_cache(facts) || (facts.headers->is_trimmed && facts.route.rarely_shares);
+}
+
 // Not good enough to serve, but perhaps to revalidate or to stand in for an error.
 Candidate old_response(const Facts& facts) {
   const Entry* memory = entry_of(facts.memory);
@@ -137,6 +143,12 @@ Maybe from_cache(const Facts& facts, WallTime now) {
   }
   const bool redis_can_help = !bypasses_cache(facts) && (is_proven || facts.route.policy->stale_if_error > 0s);
   if (redis_can_help && !facts.redis) return Decision{Step::read_redis};
+  const Candidate old = old_response(facts);
+  if (is_proven && old.is_current && facts.has_client &&
+      cache::may_serve_while_revalidating(**old.entry, now, directives)) {
+    return send(old.entry, facts.redis && old.entry == facts.redis->entry ? Outcome::redis : Outcome::memory,
+                Reason::revalidating);
+  }
   return std::nullopt;
 }
 
@@ -173,7 +185,7 @@ Maybe from_joined_fill(const Facts& facts, WallTime now) {
 // An answer is stored if the origin gave it a lifetime. The route's own lifetime applies only if the route knows which
 // rows the answer reads, and the origin gives a stranger the same page.
 Decision from_origin(const Facts& facts, WallTime now) {
-  if (bypasses_cache(facts)) return forward(Outcome::bypass, Reason::headers);
+  if (skips_fill(facts)) return forward(Outcome::bypass, bypasses_cache(facts) ? Reason::headers : Reason::uncacheable);
   if (!facts.origin) return {.step = Step::ask_origin, .entry = *facts.is_proven ? old_response(facts).entry : nullptr};
   const OriginAnswer& answer = *facts.origin;
   if (answer.kind == OriginAnswer::Kind::failed) return failed(facts, Reason::origin_failed, answer.failure, now);
@@ -181,20 +193,17 @@ Decision from_origin(const Facts& facts, WallTime now) {
     return stale(facts, Reason::origin_failed, now)
         .value_or(Decision{Step::send_fetched, Outcome::origin, Reason::origin_failed});
   }
-  if (!facts.has_kept_answer) {
-    bool may_store = answer.kind == OriginAnswer::Kind::storable;
-    if (may_store && !answer.has_lifetime) {
-      may_store = facts.route.may_set_lifetimes;
-      if (may_store && answer.is_for_strangers) {
-        if (!facts.serves_strangers) return {Step::probe_as_stranger};
-        may_store = *facts.serves_strangers;
-      }
-    }
-    return {may_store ? Step::store_answer : Step::note_uncacheable};
+  bool may_store =
+      answer.kind == OriginAnswer::Kind::storable && (answer.has_lifetime || facts.route.may_set_lifetimes);
+  if (may_store && !answer.has_lifetime && answer.is_for_strangers) {
+    if (!facts.serves_strangers) return {Step::probe_as_stranger};
+    may_store = *facts.serves_strangers;
   }
-  if (answer.is_in_memory) return send(facts.filled, Outcome::origin, Reason::filled);
-  if (answer.is_too_much) return forward(Outcome::bypass, Reason::uncacheable);
-  return {Step::send_fetched, Outcome::origin, Reason::filled};
+  if (!facts.has_kept_answer) return {may_store ? Step::store_answer : Step::note_uncacheable};
+  if (!may_store && (facts.headers->is_trimmed || answer.is_too_much))
+    return forward(Outcome::bypass, Reason::uncacheable);
+  return answer.is_in_memory ? send(facts.filled, Outcome::origin, Reason::filled)
+                             : Decision{Step::send_fetched, Outcome::origin, Reason::filled};
 }
 
 // Stage three: PostgreSQL, then the origin. Requests for one entry share a fill.
@@ -202,7 +211,7 @@ Decision from_fill(const Facts& facts, WallTime now) {
   if (!facts.has_begun_fill) {
     if (facts.headers->directives.only_if_cached) return {Step::send_error, Outcome::error, Reason::not_cached};
     if (const Maybe decision = facts.joined ? from_joined_fill(facts, now) : std::nullopt) return *decision;
-    if (!bypasses_cache(facts) && !facts.leads_fill && facts.joins < kMaxJoins) return {Step::join_fill};
+    if (!skips_fill(facts) && !facts.leads_fill && facts.joins < kMaxJoins) return {Step::join_fill};
     return {Step::begin_fill};
   }
   if (facts.key == KeyForm::list) return from_origin(facts, now);
@@ -248,7 +257,11 @@ bool is_miss(const Decision& decision) {
 
 Decision decide(const Facts& facts, WallTime now) {
   if (facts.rate_limit == RateLimit::exceeded) return {Step::send_error, Outcome::limited, Reason::rate_limit};
-  const Decision decision = next_step(facts, now);
+  Decision decision = next_step(facts, now);
+  // A redirect may have to pass on the parameters that its entry was fetched without.
+  if (decision.step == Step::send_entry && facts.headers->has_ignored_params && (*decision.entry)->status / 100 == 3) {
+    decision = forward(Outcome::bypass, Reason::uncacheable);
+  }
   return facts.rate_limit == RateLimit::not_charged_yet && is_miss(decision) ? Decision{Step::charge_client} : decision;
 }
 

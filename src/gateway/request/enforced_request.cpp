@@ -6,7 +6,7 @@
 #include "gateway/lane/lane_relay.hpp"
 #include "gateway/not_found/absence_audit.hpp"
 #include "gateway/probes/hit_audit.hpp"
-#include "gateway/request/preload.hpp"
+#include "gateway/request/background_refresh.hpp"
 #include "gateway/upstream/forward.hpp"
 
 namespace bloomgate::gateway {
@@ -38,11 +38,12 @@ FillResult result_of(const Decision& decision, const Facts& facts) {
 
 }  // namespace
 
-void EnforcedRequest::start(http::Exchange& exchange, const Match& match) {
+void EnforcedRequest::start(http::Exchange& exchange, const Match& match, Sender sender) {
   exchange_ = &exchange;
   begin(match, exchange.request(), exchange.peer(), exchange.arrival());
   facts_.has_login = http::has_login(exchange);
-  if (worker_.limits_misses() && !is_preload(exchange)) facts_.rate_limit = RateLimit::not_charged_yet;
+  facts_.has_client = sender == Sender::client;
+  if (worker_.limits_misses() && facts_.has_client) facts_.rate_limit = RateLimit::not_charged_yet;
   run();
 }
 
@@ -122,7 +123,11 @@ void EnforcedRequest::send_not_found(const Decision& decision) {
 
 void EnforcedRequest::send_entry(const Decision& decision) {
   const cache::EntryPtr& entry = *decision.entry;
-  if (decision.reason == Reason::in_redis) worker_.tiers.promote(cache_key_, entry);
+  if (decision.reason == Reason::in_redis) worker_.tiers.promote(cache_key_, entry, request_);
+  if (decision.reason == Reason::revalidating && !route_->refreshed.contains(cache_key_.text, arrival_)) {
+    route_->refreshed.add(cache_key_.text, arrival_);
+    refresh_in_background(worker_, *request_, *peer_);
+  }
   if (decision.reason == Reason::in_memory || decision.reason == Reason::in_redis) {
     route_->had_hit = true;
     if (route_->wants_hit_to_audit) audit_hit(worker_, *route_, {*request_, *peer_, key_, entry});
@@ -134,6 +139,9 @@ void EnforcedRequest::send_entry(const Decision& decision) {
 }
 
 void EnforcedRequest::forward(const Decision& decision) {
+  if (decision.reason == Reason::headers) {
+    return bypass_and_compare(worker_, *exchange_, *route_, cause_of(decision), key_, std::move(stamp_));
+  }
   if (decision.outcome == Outcome::bypass) return bypass(worker_, *exchange_, *route_, cause_of(decision));
   if (decision.outcome == Outcome::narrow)
     return take_narrow_lane(worker_, *exchange_, *route_, key_, cause_of(decision));

@@ -13,7 +13,9 @@ class EnforcedRequest final : RequestDriver {
  public:
   explicit EnforcedRequest(Worker& worker) : RequestDriver(worker) {}
 
-  void start(http::Exchange& exchange, const Match& match);
+  enum class Sender { client, gateway };
+
+  void start(http::Exchange& exchange, const Match& match, Sender sender = Sender::client);
 
  private:
   // enforced_request.cpp: the answers.

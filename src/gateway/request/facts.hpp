@@ -21,6 +21,7 @@ struct RouteFacts {
   bool rejects_odd_keys = false;
   bool may_set_lifetimes = true;  // it may store an answer that the origin gave no lifetime
   const cache::Policy* policy = nullptr;
+  bool rarely_shares = false;  // its latest fills could not be stored
 };
 
 // An entry that was found for the request.
@@ -91,6 +92,7 @@ struct Facts {
   RouteFacts route;
   KeyForm key = KeyForm::canonical;
   bool is_read = true;     // GET or HEAD
+  bool has_client = true;  // if not, the gateway made it, to fill the cache
   bool has_login = false;  // its connection is logged in at the origin, by NTLM or the like
   RateLimit rate_limit = RateLimit::passed;
 

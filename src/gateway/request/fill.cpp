@@ -1,3 +1,5 @@
+#include "cache/negotiation.hpp"
+#include "gateway/body_hash.hpp"
 #include "gateway/request/enforced_request.hpp"
 
 namespace bloomgate::gateway {
@@ -17,7 +19,9 @@ bool may_want_less(const http::Request& request) {
 RequestDriver::Progress EnforcedRequest::join_fill() {
   facts_.joined.reset();
   const auto on_end = then_on_loop([this](const FillResult& result) { on_joined(result); });
-  permit_ = worker_.shared.fills.lead_or_join(cache_key_.text, on_end);
+  std::string name = cache_key_.text;
+  if (!facts_.route.is_served_by_query) cache::append_preferences(name, request_->fields);
+  permit_ = worker_.shared.fills.lead_or_join(name, on_end);
   facts_.leads_fill = static_cast<bool>(permit_);
   if (facts_.leads_fill) return Progress::done;
   ++facts_.joins;
@@ -84,8 +88,14 @@ RequestDriver::Progress EnforcedRequest::ask_origin(const cache::EntryPtr* old) 
   fetch_ = std::make_unique<http::Fetch>(worker_.origin, worker_.shared.store.options().max_entry_bytes,
                                          then([this](http::Fetched fetched) { on_fetched(std::move(fetched)); }),
                                          wants_body);
-  fetch_->start(http::head_for_origin(*request_, "GET", cache::fill_fields(*request_, revalidated_.get()), sender(),
-                                      worker_.origin.default_host()));
+  fetch_->on_each_interim([this](const http::Response& response) {
+    if (response.status != 103) return;
+    std::string head;
+    http::append_head_for_client(head, response);
+    exchange_->send_interim(response.status, {head});
+  });
+  const cache::FillRequest request(*request_, route_->settings.cache, revalidated_.get());
+  fetch_->start(http::head_for_origin(request, "GET", request.fields, sender(), worker_.origin.default_host()));
   return Progress::waiting;
 }
 
@@ -104,6 +114,8 @@ void EnforcedRequest::on_fetched(http::Fetched fetched) {
     if (refreshed.refusal != cache::Refusal::none) facts_.origin->kind = Kind::not_storable;
   } else if (fetched.is_whole() && status != 304) {
     note_storable(cache::make_entry(fill, fetched.body), cache::has_lifetime(fill));
+    if (status == 200)
+      route_->note_origin_answer(*request_, fetched.response, key_, stamp_, BodyHash::of(fetched.body));
   } else {
     facts_.origin = {.kind = is_server_error(status) ? Kind::server_error : Kind::not_storable,
                      .is_too_much = status == 200 && may_want_less(*request_)};
@@ -114,13 +126,15 @@ void EnforcedRequest::on_fetched(http::Fetched fetched) {
 void EnforcedRequest::store_answer() {
   facts_.has_kept_answer = true;
   const bool is_stored = has_settled();
-  if (is_stored) worker_.tiers.put(cache_key_, filled_);
+  route_->note_fill(true);
+  if (is_stored) worker_.tiers.put(cache_key_, filled_, request_);
   finish_fill({.end = FillEnd::entry, .entry = filled_, .is_stored = is_stored});
 }
 
 void EnforcedRequest::note_uncacheable() {
   facts_.has_kept_answer = true;
-  if (revalidated_ || has_settled()) worker_.tiers.put(cache_key_, cache::make_uncacheable_marker(stamp_, now_));
+  route_->note_fill(false);
+  if (revalidated_ || has_settled()) worker_.tiers.put(cache_key_, uncacheable_marker(), request_);
   finish_fill({FillEnd::unshareable});
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "cache/response.hpp"
+#include "gateway/body_hash.hpp"
 #include "gateway/request/dry_run.hpp"
 #include "gateway/upstream/forward.hpp"
 
@@ -48,7 +49,7 @@ class Comparison final : public DryRun {
       case Step::store_answer:
         return keep(filled_);
       case Step::note_uncacheable:
-        return keep(is_whole_answer() ? cache::make_uncacheable_marker(stamp_, record_.requested) : nullptr);
+        return keep(is_whole_answer() ? uncacheable_marker() : nullptr);
       default:
         return DryRun::act(decision);
     }
@@ -71,12 +72,17 @@ class Comparison final : public DryRun {
   Progress keep(const cache::EntryPtr& entry) {
     facts_.has_kept_answer = true;
     if (entry && facts_.row != RowState::unknown && route_->has_settled(key_, stamp_.read_set, record_.arrived)) {
-      worker_.tiers.promote(cache_key_, entry);
+      worker_.tiers.promote(cache_key_, entry, request_);
     }
     return Progress::done;
   }
 
   void conclude(const Decision& decision) override {
+    const bool was_fetched = decision.reason == Reason::headers || decision.outcome == Outcome::origin;
+    if (was_fetched && record_.response.status == 200 && is_whole_answer() && record_.body) {
+      stamp_.clock = std::min(stamp_.clock, record_.stamp.clock);
+      route_->note_origin_answer(*request_, record_.response, key_, stamp_, BodyHash::of(*record_.body));
+    }
     if (decision.outcome == Outcome::narrow) route_->count(Event::would_take_narrow_lane);
     if (decision.outcome == Outcome::bypass)
       route_->counters.note_bypass(cause_of(decision).name, cause_of(decision).header);

@@ -88,7 +88,8 @@ class Preloader final : public RouteTask {
     auto& exchange =
         in_flight_.try_emplace(index, std::move(*request), peer, [this, forget] { worker_.loop.post(forget); })
             .first->second;
-    worker_.take_request().start(exchange, {KeyForm::canonical, route_.get(), split_key(key)});
+    worker_.take_request().start(exchange, {KeyForm::canonical, route_.get(), split_key(key)},
+                                 EnforcedRequest::Sender::gateway);
   }
 
   const Preload& options_;
@@ -106,10 +107,6 @@ class Preloader final : public RouteTask {
 
 void preload(Worker& worker, WorkerRoute& route) {
   worker.spawn(std::make_unique<Preloader>(worker, route));
-}
-
-bool is_preload(const http::Exchange& exchange) {
-  return dynamic_cast<const http::UnattendedExchange*>(&exchange) != nullptr;
 }
 
 }  // namespace bloomgate::gateway

@@ -7,6 +7,4 @@ namespace bloomgate::gateway {
 // Once the route's keys are loaded, fetches those that its preload query names, as a client would and at a set rate.
 void preload(Worker& worker, WorkerRoute& route);
 
-bool is_preload(const http::Exchange& exchange);
-
 }  // namespace bloomgate::gateway

@@ -36,6 +36,8 @@ constexpr auto kWordings = std::to_array<Wording>({
     {Reason::not_cached, "not_cached", "No valid entry is cached, and the request says only-if-cached."},
     {Reason::in_memory, "in_memory", "Memory holds a fresh entry, and its rows are untouched since it was fetched."},
     {Reason::in_redis, "in_redis", "Redis holds a fresh entry, and its rows are untouched since it was fetched."},
+    {Reason::revalidating, "revalidating",
+     "The entry has expired, but its rows are untouched and the origin allows its use while it is fetched again."},
     {Reason::joined_fill, "joined_fill", "Another request fetched the answer meanwhile."},
     {Reason::filled, "filled", "The answer is fetched, since no valid entry is cached."},
     {Reason::rate_limit, "rate_limit", "The client is over its rate limit."},

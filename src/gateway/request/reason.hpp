@@ -32,6 +32,7 @@ enum class Reason : std::uint8_t {
   not_cached,
   in_memory,
   in_redis,
+  revalidating,
   joined_fill,
   filled,
   // Failures.

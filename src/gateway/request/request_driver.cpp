@@ -116,6 +116,7 @@ void RequestDriver::name_entry(bool by_request) {
     facts_.headers = cache::inspect(*request_, sender(), route_->settings.cache, resource_, cache_key_);
   } else {
     facts_.headers.emplace();
+    cache_key_.has_other_variant = false;
     cache_key_.text = resource_;
     cache_key_.resource_size = resource_.size();
   }
@@ -149,6 +150,7 @@ RequestDriver::Progress RequestDriver::read_redis() {
 
 void RequestDriver::on_redis(const cache::Found& found) {
   redis_entry_ = found.response;
+  cache_key_.has_other_variant = found.has_other_variant;
   facts_.redis = judge(redis_entry_);
   if (*facts_.is_proven && route_->is_current(found.null, key_) && cache::is_fresh(*found.null, time())) {
     worker_.tiers.promote(cache_key_, found.null);
@@ -201,6 +203,10 @@ RequestDriver::Progress RequestDriver::ask_postgres() {
   }
   count(Event::postgres_lookup);
   return Progress::waiting;
+}
+
+cache::EntryPtr RequestDriver::uncacheable_marker() const {
+  return cache::make_uncacheable_marker(stamp_, now_, cache::accept_of(*request_, route_->settings.cache));
 }
 
 void RequestDriver::note_storable(cache::EntryPtr entry, bool has_lifetime) {

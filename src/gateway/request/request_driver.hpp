@@ -58,6 +58,7 @@ class RequestDriver : keyset::Fence::Waiter {
   virtual void count(Event event) { route_->count(event); }
 
   void begin_fill();
+  cache::EntryPtr uncacheable_marker() const;
   void note_storable(cache::EntryPtr entry, bool has_lifetime);
   Progress probe_as_stranger();
   Progress learn_not_found();

@@ -129,6 +129,13 @@ PathTemplate::Fit PathTemplate::fit_query(std::string_view query, Parts& values)
   return is_plain ? Fit::exact : Fit::near;
 }
 
+std::vector<std::string> PathTemplate::parameter_names() const {
+  std::vector<std::string> names;
+  names.reserve(parameters_.size());
+  for (const auto& [name, piece] : parameters_) names.push_back(name);
+  return names;
+}
+
 std::string PathTemplate::render(std::span<const std::string_view> values) const {
   std::string target;
   std::size_t next = 0;

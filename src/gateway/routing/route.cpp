@@ -30,6 +30,8 @@ std::string definition_of(const RouteSettings& route, const http::OriginOptions&
       policy.null_ttl.count(), policy.stale_if_error.count(), policy.max_lifetime.count(), policy.override_private);
   add_list(policy.ignore_headers);
   add_list(policy.key_headers);
+  add_list(policy.ignore_cookies);
+  add_list(policy.ignore_params);
   for (const http::Origin& each : origin.origins) add(each.endpoint.to_string());
   const Digest digest = sha256(text);
   return {digest.begin(), digest.begin() + 8};
@@ -87,6 +89,8 @@ Route::Route(RouteSettings configured, const Settings& gateway)
   validate(settings);
   auto& key_headers = settings.cache.key_headers;
   key_headers.insert(key_headers.end(), settings.key_from_headers.begin(), settings.key_from_headers.end());
+  for (const std::string& name : path.parameter_names()) settings.cache.ignore_params.push_back("!" + name);
+  advisors = std::make_shared<std::deque<CacheAdvisor>>(gateway.threads);
   definition = definition_of(settings, gateway.origin);
   table.set(std::make_shared<TableState>());
   if (settings.not_found) {

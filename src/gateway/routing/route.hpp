@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/token_bucket.hpp"
+#include "gateway/cache_advisor.hpp"
 #include "gateway/not_found/not_found_cache.hpp"
 #include "gateway/rate_limiter.hpp"
 #include "gateway/route_counters.hpp"
@@ -58,6 +59,7 @@ struct Route {
 
   std::shared_ptr<NotFoundCache> not_founds = std::make_shared<NotFoundCache>();
   std::shared_ptr<LearnedState> learned = std::make_shared<LearnedState>();
+  std::shared_ptr<std::deque<CacheAdvisor>> advisors;  // one for each worker
   std::shared_ptr<keyset::Watch> watch;
   std::shared_ptr<std::deque<RouteCounters>> counters;  // one for each worker
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/hash.hpp"
+#include "cache/ignoring.hpp"
 
 namespace bloomgate::gateway {
 
@@ -15,9 +16,12 @@ WorkerRoute::WorkerRoute(std::shared_ptr<Route> shared, net::Loop& loop, std::si
       not_founds(*route->not_founds, !settings.not_found || !settings.reveal_existence),
       strangers(route->learned->strangers.records()),
       counters((*route->counters)[worker_index]),
-      table_(route->table) {}
+      table_(route->table),
+      worker_index_(worker_index) {}
 
 RouteFacts WorkerRoute::facts(bool has_origin) {
+  constexpr std::uint64_t kManyFills = 8;
+  constexpr std::uint64_t kTryAgainEvery = 32;
   const TableState& table = *table_.get();
   return {.is_off = route->mode.load(std::memory_order_relaxed) == Mode::off,
           .has_fault = !table.fault.empty(),
@@ -25,7 +29,8 @@ RouteFacts WorkerRoute::facts(bool has_origin) {
           .is_served_by_query = !settings.watch.query.empty(),
           .rejects_odd_keys = settings.reject_odd_keys,
           .may_set_lifetimes = route->may_set_lifetimes(table),
-          .policy = &settings.cache};
+          .policy = &settings.cache,
+          .rarely_shares = unshareable_fills_ >= kManyFills && ++requests_ % kTryAgainEvery != 0};
 }
 
 KeyTypes WorkerRoute::key_types() {
@@ -47,8 +52,27 @@ keyset::Presence WorkerRoute::last_presence(std::string_view key) {
 void WorkerRoute::name_resource(std::string_view key, std::string_view target, bool may_set_lifetimes,
                                 std::string& resource) const {
   resource.assign(route->definition).push_back(may_set_lifetimes ? '+' : '-');
+  if (settings.watch.keys.has_key()) {
+    resource += key;
+    return;
+  }
   // A resource has only so many variants, so 256 groups bound a list's entries in both tiers.
-  settings.watch.keys.has_key() ? resource.append(key) : resource.append(1, static_cast<char>(hash64(target)));
+  const std::size_t size = resource.size();
+  cache::append_kept_target(resource, target, settings.cache);
+  const auto group = static_cast<char>(hash64(resource));
+  resource.replace(size, std::string::npos, 1, group);
+}
+
+void WorkerRoute::note_origin_answer(const http::Request& request, const http::Response& response, std::string_view key,
+                                     const cache::Stamp& stamp, std::uint64_t body_hash) {
+  CacheAdvisor& advisor = (*route->advisors)[worker_index_];
+  const std::uint64_t row = hash64(key, hash64(request.path(), hash64(request.host)));
+  const Instant now = steady_now();
+  const CacheAdvisor::Answer* before = advisor.previous(row);
+  const bool is_comparable =
+      before != nullptr && now - before->time < settings.cache.ttl && reader.is_current(before->stamp, key);
+  const std::uint64_t encoding = hash64(response.fields.find("Content-Encoding").value_or(""));
+  advisor.note(request, settings.cache, {row, stamp, now, encoding, body_hash}, is_comparable);
 }
 
 bool WorkerRoute::look_up(const std::string& key, std::function<void(const keyset::Lookup&)> done) {

@@ -57,6 +57,12 @@ struct WorkerRoute : std::enable_shared_from_this<WorkerRoute> {
   // back, and one lookup at a time goes on trying.
   bool look_up(const std::string& key, std::function<void(const keyset::Lookup&)> done);
 
+  void note_fill(bool was_shareable) { unshareable_fills_ = was_shareable ? 0 : unshareable_fills_ + 1; }
+
+  // For each 200 that the origin gives. `stamp` was taken before it was asked.
+  void note_origin_answer(const http::Request& request, const http::Response& response, std::string_view key,
+                          const cache::Stamp& stamp, std::uint64_t body_hash);
+
   const std::shared_ptr<Route> route;
   const RouteSettings& settings;
   const KeyRules rules;  // RE2 locks its caches, so each worker has its own
@@ -64,6 +70,8 @@ struct WorkerRoute : std::enable_shared_from_this<WorkerRoute> {
   NotFoundCache::Reader not_founds;
   Published<ProbeCache::Records>::Reader strangers;
   RouteCounters& counters;
+
+  RecentSet refreshed{1024, 1s};  // cache keys that are being fetched in the background
 
   // For the audits.
   std::optional<RejectedKey> key_to_audit;
@@ -74,7 +82,10 @@ struct WorkerRoute : std::enable_shared_from_this<WorkerRoute> {
 
  private:
   Published<TableState>::Reader table_;
+  std::size_t worker_index_;
   std::uint64_t last_lineage_ = 0;
+  std::uint64_t unshareable_fills_ = 0;  // in a row
+  std::uint64_t requests_ = 0;
   bool lookups_fail_ = false;
   bool is_retrying_lookup_ = false;
 };

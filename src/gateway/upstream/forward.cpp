@@ -5,6 +5,8 @@
 #include <boost/url/parse.hpp>
 #include <boost/url/url.hpp>
 
+#include "gateway/body_hash.hpp"
+
 namespace bloomgate::gateway {
 namespace {
 
@@ -38,6 +40,38 @@ void invalidate_written(Worker& worker, const http::Request& request, const http
     }
   }
 }
+
+class ComparingRelay final : public LabelledRelay {
+ public:
+  ComparingRelay(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, std::string key,
+                 cache::Stamp stamp)
+      : LabelledRelay(worker, exchange, &route, Outcome::bypass, bypass_status(cause)),
+        request_(exchange.request()),
+        key_(std::move(key)),
+        stamp_(std::move(stamp)) {}
+
+ private:
+  void inspect_head(const http::Response& response, std::string& head) override {
+    LabelledRelay::inspect_head(response, head);
+    if (response.status != 200 || request_.is_head()) return;
+    response_ = response;
+    hash_.emplace();
+  }
+
+  void inspect_body(std::string_view part) override {
+    if (hash_) hash_->add(part);
+  }
+
+  void inspect_end() override {
+    if (hash_) route_->note_origin_answer(request_, response_, key_, stamp_, hash_->value());
+  }
+
+  const http::Request request_;
+  const std::string key_;
+  const cache::Stamp stamp_;
+  http::Response response_;
+  std::optional<BodyHash> hash_;
+};
 
 }  // namespace
 
@@ -103,6 +137,13 @@ void bypass(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause 
   route.counters.note_bypass(cause.name, cause.header);
   LabelledRelay::forward(
       std::make_unique<LabelledRelay>(worker, exchange, &route, Outcome::bypass, bypass_status(cause)));
+}
+
+void bypass_and_compare(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, std::string key,
+                        cache::Stamp stamp) {
+  route.counters.note_bypass(cause.name, cause.header);
+  LabelledRelay::forward(
+      std::make_unique<ComparingRelay>(worker, exchange, route, cause, std::move(key), std::move(stamp)));
 }
 
 void relay_fetched(Worker& worker, http::Exchange& exchange, WorkerRoute& route, http::Fetched fetched) {

@@ -40,6 +40,10 @@ void proxy(Worker& worker, http::Exchange& exchange, WorkerRoute* route);
 
 void bypass(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause);
 
+// The same for a request that its headers keep from the cache. Its answer is compared with others for the key.
+void bypass_and_compare(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, std::string key,
+                        cache::Stamp stamp);
+
 // Passes on what a fill began to fetch and cannot store.
 void relay_fetched(Worker& worker, http::Exchange& exchange, WorkerRoute& route, http::Fetched fetched);
 
