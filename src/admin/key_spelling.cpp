@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/text.hpp"
+#include "postgres/key_text.hpp"
 
 namespace bloomgate::admin {
 namespace {
@@ -56,8 +57,11 @@ Spelling append_uuid(std::string_view text, std::string& out) {
 Spelling append_part(std::string_view text, postgres::KeyType type, std::string& out) {
   if (type == postgres::KeyType::integer) return append_integer(text, out);
   if (type == postgres::KeyType::uuid) return append_uuid(text, out);
-  out += text;
-  return text.find('\0') == std::string_view::npos ? Spelling::understood : Spelling::impossible;
+  if (text.find('\0') != std::string_view::npos) return Spelling::impossible;
+  if (type == postgres::KeyType::caseless_text && !postgres::is_ascii(text)) return Spelling::unclear;
+  const std::size_t start = out.size();
+  postgres::normalize_key(out += text, {&type, 1}, start);
+  return Spelling::understood;
 }
 
 }  // namespace
@@ -75,7 +79,7 @@ Spelling append_canonical_key(std::span<const std::string_view> parts, std::span
 }
 
 std::string describe(std::span<const postgres::KeyType> types) {
-  constexpr auto kNames = std::to_array<std::string_view>({"integer", "uuid", "text"});
+  constexpr auto kNames = std::to_array<std::string_view>({"integer", "uuid", "text", "char", "citext"});
   std::string text;
   for (const postgres::KeyType type : types) {
     text.append(text.empty() ? "" : ", ").append(kNames.at(static_cast<std::size_t>(type)));

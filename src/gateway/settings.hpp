@@ -34,6 +34,14 @@ struct Preload {
   bool operator==(const Preload&) const = default;
 };
 
+// What a text key may hold besides letters, digits, _ and -.
+struct KeyCharacters {
+  std::string punctuation;
+  bool unicode = false;
+
+  bool has_any() const { return unicode || !punctuation.empty(); }
+};
+
 struct RouteSettings {
   std::string name;  // unique; used in metrics and the admin API
   std::string host;  // empty: any
@@ -49,6 +57,7 @@ struct RouteSettings {
   Duration settle = 1s;
   std::string pattern;                             // RE2, for the whole of each text part
   std::optional<std::vector<std::string>> except;  // values of a placeholder, or whole paths, that are not keys
+  KeyCharacters key_characters;
   bool reject_odd_keys = false;
   std::optional<FixedAnswer> not_found;
   bool reveal_existence = false;

@@ -16,7 +16,7 @@ namespace {
 
 // Joins compare texts, so a text column can hold a value of any type. The reverse would make a cast fail.
 void require_comparable(const Table& wanted, const Table& from) {
-  const auto can_hold = [](KeyType column, KeyType value) { return column == value || column == KeyType::text; };
+  const auto can_hold = [](KeyType column, KeyType value) { return column == value || is_text(column); };
   if (std::ranges::equal(wanted.key_types, from.key_types, can_hold)) return;
   throw SetupError(fmt::format("({}) of {} differs in type from ({}) of {}, so the two cannot be joined",
                                wanted.column_list(), wanted.name, from.column_list(), from.name));
@@ -130,8 +130,13 @@ std::vector<JoinedValues> JoinQuery::parse(std::string_view text) const {
     const bool has_value = line.find('\t') != std::string_view::npos;
     const std::size_t index = parse_number<std::size_t>(take_until(line, '\t')).value_or(0);
     if (!nodes_.at(index).is_join) continue;
-    if (has_value) append_unescaped(reached[index].values.emplace_back(), line);
-    if (!has_value || reached[index].values.size() > kMaxJoinedValues) mark_whole(index, reached);
+    const std::vector<KeyType>& types = nodes_[index].table.key_types;
+    std::string& value = reached[index].values.emplace_back();
+    append_unescaped(value, line);
+    normalize_key(value, types);
+    const bool has_other_spellings = std::ranges::count(types, KeyType::caseless_text) > 0 && !is_ascii(value);
+    if (!has_value || has_other_spellings || reached[index].values.size() > kMaxJoinedValues)
+      mark_whole(index, reached);
   }
   // The search is breadth first, so when it is cut off, only the steps from its starting values are sure to be whole.
   const bool was_cut_off = rows >= row_limit();

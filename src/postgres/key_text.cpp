@@ -49,6 +49,18 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
+// Only two letters outside ASCII have a lower case inside it: the Kelvin sign, and I with a dot.
+void append_lower_case(std::string& out, std::string_view text) {
+  constexpr std::string_view kKelvin = "\u212A";
+  constexpr std::string_view kDottedI = "\u0130";
+  while (!text.empty()) {
+    const bool is_kelvin = text.starts_with(kKelvin);
+    const bool is_dotted_i = text.starts_with(kDottedI);
+    out += is_kelvin ? 'k' : is_dotted_i ? 'i' : to_lower(text.front());
+    text.remove_prefix(is_kelvin ? kKelvin.size() : is_dotted_i ? kDottedI.size() : 1);
+  }
+}
+
 }  // namespace
 
 void append_unescaped(std::string& out, std::string_view line, char separator) {
@@ -65,8 +77,25 @@ void append_unescaped(std::string& out, std::string_view line, char separator) {
 
 bool is_canonical(std::string_view part, KeyType type) {
   if (type == KeyType::uuid) return is_uuid(part);
-  if (type == KeyType::text) return is_utf8(part);
+  if (is_text(type)) return is_utf8(part);
   return is_integer(part);
+}
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
+}
+
+void normalize_key(std::string& text, std::span<const KeyType> types, std::size_t from) {
+  if (std::ranges::all_of(types, [](KeyType type) { return type <= KeyType::text; })) return;
+  const std::string written = text.substr(from);
+  text.resize(from);
+  std::string_view rest = written;
+  for (const KeyType& type : types) {
+    std::string_view part = take_until(rest, kKeySeparator);
+    if (&type != types.data()) text += kKeySeparator;
+    if (type == KeyType::padded_text) part = part.substr(0, part.find_last_not_of(' ') + 1);
+    type == KeyType::caseless_text ? append_lower_case(text, part) : void(text += part);
+  }
 }
 
 std::string key_of(std::span<const std::string> parts) {

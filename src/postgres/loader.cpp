@@ -27,8 +27,10 @@ EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN NULL; END $$)";
 // Gathers COPY's lines as keys, in buffers that are used again.
 class KeyBatch {
  public:
-  void add(std::string_view line) {
+  void add(std::string_view line, std::span<const KeyType> types) {
+    const std::size_t start = text_.size();
     append_unescaped(text_, line);
+    normalize_key(text_, types, start);
     ends_.push_back(text_.size());
   }
 
@@ -137,7 +139,9 @@ class Load {
     for (std::size_t i = 0; i < tables_.size(); ++i) {
       if (counts[i] == 0) continue;
       const std::uint64_t share = (request_.sample_size * counts[i] + census.rows - 1) / census.rows;
-      for (const Row& row : sample(tables_[i], counts[i], share).rows) census.sample.push_back(key_of(row));
+      for (const Row& row : sample(tables_[i], counts[i], share).rows) {
+        normalize_key(census.sample.emplace_back(key_of(row)), census.key_types);
+      }
     }
     return census;
   }
@@ -158,8 +162,7 @@ class Load {
   std::string key_columns(const Table& table) const {
     std::vector<std::string> columns = table.quoted_columns();
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      if (request_.has_feed && table.key_types[i] == KeyType::text)
-        columns[i] = "bloomgate.sendable(" + columns[i] + ")";
+      if (request_.has_feed && is_text(table.key_types[i])) columns[i] = "bloomgate.sendable(" + columns[i] + ")";
     }
     return join(columns, ", ");
   }
@@ -183,7 +186,7 @@ class Load {
     for (const Table& table : tables_) {
       note_progress();
       connection_.copy(fmt::format("SELECT {} {}", key_columns(table), table.keyed_rows()), [&](std::string_view line) {
-        batch.add(line);
+        batch.add(line, table.key_types);
         if (!batch.full()) return;
         batch.flush(on_keys);
         note_progress();

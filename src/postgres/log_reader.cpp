@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "postgres/key_text.hpp"
 #include "postgres/snapshot.hpp"
 
 namespace bloomgate::postgres {
@@ -39,13 +40,15 @@ void append_field(std::string& key, std::string_view field) {
 }
 
 // False if the row has no such key: a part is NULL, or was not logged yet.
-bool make_key(std::string& key, std::span<const std::string_view> fields, std::span<const std::size_t> places) {
+bool make_key(std::string& key, std::span<const std::string_view> fields, std::span<const std::size_t> places,
+              std::span<const KeyType> types) {
   key.clear();
   for (std::size_t i = 0; i < places.size(); ++i) {
     if (places[i] >= fields.size() || fields[places[i]].empty()) return false;
     if (i > 0) key += kKeySeparator;
     append_field(key, fields[places[i]]);
   }
+  normalize_key(key, types);
   return true;
 }
 
@@ -75,7 +78,8 @@ std::string percent_decoded(std::string_view text) {
 
 LogReader::LogReader(std::span<const Binding> bindings) : sources_(bindings.size()) {
   for (std::size_t i = 0; i < bindings.size(); ++i) {
-    if (bindings[i].state.problem.empty()) keys_[bindings[i].table].push_back({i, bindings[i].places});
+    if (bindings[i].state.problem.empty())
+      keys_[bindings[i].table].push_back({i, bindings[i].places, bindings[i].state.key_types});
   }
 }
 
@@ -95,9 +99,9 @@ void LogReader::read_row(std::int64_t table, int delta, std::string_view records
   const bool has_two = !records.empty();
   if (has_two) take_record(records, new_fields_);
 
-  for (const auto& [source, places] : found->second) {
-    const bool has_old = make_key(old_key_, old_fields_, places);
-    const bool has_new = has_two && make_key(new_key_, new_fields_, places);
+  for (const auto& [source, places, types] : found->second) {
+    const bool has_old = make_key(old_key_, old_fields_, places, types);
+    const bool has_new = has_two && make_key(new_key_, new_fields_, places, types);
     if (!has_two || (has_old && has_new && old_key_ == new_key_)) {
       if (has_old) on_change(source, old_key_, places.empty() ? 0 : delta);
       continue;
@@ -110,7 +114,7 @@ void LogReader::read_row(std::int64_t table, int delta, std::string_view records
 void LogReader::mark_overflow(std::int64_t table, Poll& poll) const {
   const auto found = keys_.find(table);
   if (found == keys_.end()) return;
-  for (const auto& [source, places] : found->second) {
+  for (const auto& [source, places, types] : found->second) {
     poll.changes[source] = places.empty() ? SourceChanges{.changes = {{}}} : SourceChanges{.overflowed = true};
   }
 }

@@ -35,6 +35,7 @@ class LogReader {
   struct Key {
     std::size_t source;
     std::vector<std::size_t> places;
+    std::vector<KeyType> types;
   };
 
   void mark_overflow(std::int64_t table, Poll& poll) const;

@@ -16,6 +16,7 @@ namespace {
 using Status = LookupResult::Status;
 
 constexpr unsigned kJsonOid = 114;
+constexpr unsigned kPaddedTextOid = 1042;
 constexpr unsigned kJsonbOid = 3802;
 constexpr std::string_view kReadOnly = "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL jit = off;";
 
@@ -132,7 +133,9 @@ std::vector<LookupResult> LookupQuery::run_together(Connection& connection,
   std::unordered_set<std::string_view> answered;
   for (Row& row : result.rows) {
     const auto key = std::span(row).first(parts_.size());
-    const auto entry = found.try_emplace(key_of(key), LookupResult{.status = Status::absent}).first;
+    std::string name = key_of(key);
+    normalize_key(name, tables_[0].key_types);
+    const auto entry = found.try_emplace(std::move(name), LookupResult{.status = Status::absent}).first;
     LookupResult& answer = entry->second;
     if (joins_ && !row.back().empty()) {
       answer.joins = joins_->parse(row.back());
@@ -147,7 +150,9 @@ std::vector<LookupResult> LookupQuery::run_together(Connection& connection,
   std::vector<LookupResult> results;
   results.reserve(keys.size());
   for (const std::string_view key : keys) {
-    const auto entry = found.find(key);
+    std::string name(key);
+    normalize_key(name, tables_[0].key_types);
+    const auto entry = found.find(name);
     results.push_back(entry == found.end() ? LookupResult{.status = Status::absent} : entry->second);
   }
   return results;
@@ -174,7 +179,11 @@ std::vector<std::string> list_keys(Connection& connection, std::string_view quer
   const Result result = blaming("query", [&] { return connection.run_limited(sql); });
   std::vector<std::string> keys;
   keys.reserve(result.rows.size());
-  for (const Row& row : result.rows) keys.push_back(key_of(row));
+  std::vector<KeyType> types(result.types.size(), KeyType::text);
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (result.types[i] == kPaddedTextOid) types[i] = KeyType::padded_text;
+  }
+  for (const Row& row : result.rows) normalize_key(keys.emplace_back(key_of(row)), types);
   return keys;
 }
 

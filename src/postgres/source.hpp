@@ -5,7 +5,17 @@
 
 namespace bloomgate::postgres {
 
-enum class KeyType { integer, uuid, text };
+enum class KeyType {
+  integer,
+  uuid,
+  text,
+  padded_text,    // char(n)
+  caseless_text,  // citext
+};
+
+constexpr bool is_text(KeyType type) {
+  return type >= KeyType::text;
+}
 
 // A key is its columns' canonical texts joined by this, which no PostgreSQL text can hold.
 constexpr char kKeySeparator = '\0';

@@ -7,7 +7,7 @@
 namespace bloomgate::postgres {
 namespace {
 
-// A domain has the output function of its base type, while citext and char(n) have their own.
+// A domain has the output function of its base type. It is written with its schema if that is not in the search_path.
 KeyType key_type(const Table& table, const Row& column) {
   const auto& [name, type, output, deterministic] = std::tie(column[0], column[1], column[2], column[3]);
   if (deterministic == "f") {
@@ -18,16 +18,26 @@ KeyType key_type(const Table& table, const Row& column) {
   if (output == "int2out" || output == "int4out" || output == "int8out") return KeyType::integer;
   if (output == "uuid_out") return KeyType::uuid;
   if (output == "textout" || output == "varcharout") return KeyType::text;
-  throw SetupError(
-      fmt::format("column {} of {} has type {}: a key must be smallint, integer, bigint, uuid, text or varchar", name,
-                  table.name, type));
+  if (output == "bpcharout") return KeyType::padded_text;
+  if (output == "citextout") {
+    if (column[4] == "t") return KeyType::caseless_text;
+    throw SetupError(fmt::format("column {} of {} is a citext, but in this database the lower case of I is not i", name,
+                                 table.name));
+  }
+  if (output.ends_with(".citextout")) {
+    throw SetupError(
+        fmt::format("column {} of {} is a citext, whose schema must be in this role's search_path", name, table.name));
+  }
+  throw SetupError(fmt::format(
+      "column {} of {} has type {}: a key must be smallint, integer, bigint, uuid, text, varchar, char or citext", name,
+      table.name, type));
 }
 
 void add_column(Connection& connection, Table& table, const std::string& name) {
   const Spellings spellings = column_spellings(name);
   const Result found = connection.run(fmt::format(
       R"(SELECT attname, format_type(atttypid, atttypmod), (SELECT typoutput FROM pg_type WHERE oid = atttypid),
-                (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation)
+                (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), lower('I') = 'i'
          FROM pg_attribute WHERE attrelid = {0} AND attname IN ({1}, {2}) AND attnum > 0 ORDER BY attname <> {1})",
       table.oid, literal(spellings.as_typed), literal(spellings.folded)));
   if (found.rows.empty()) {

@@ -54,6 +54,12 @@ void write_key(ConfigText& out, const RouteProposal& found) {
   if (route.pattern.empty()) return;
   out.comment("What a key looks like, judging by the table. Other values always go to the origin.");
   out.field("pattern", literal(route.pattern));
+  if (route.key_characters.has_any()) {
+    std::vector<std::string> items;
+    for (const char c : route.key_characters.punctuation) items.push_back(literal(std::string(1, c)));
+    if (route.key_characters.unicode) items.push_back(literal("unicode"));
+    out.field("key_characters", fmt::format("[{}]", fmt::join(items, ", ")));
+  }
 }
 
 void write_dependencies(ConfigText& out, const RouteProposal& found) {

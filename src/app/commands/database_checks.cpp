@@ -36,18 +36,19 @@ std::vector<postgres::KeyType> types_if_readable(postgres::Catalog& catalog, con
   }
 }
 
-// Keys are compared as text, so a text column may hold either of the other types.
+// Keys are compared as text, so a text column may hold either of the other types. A citext is logged in lower case.
 void check_dependency(postgres::Catalog& catalog, const postgres::Source& dependency, const postgres::Source& main) {
   if (dependency.columns.empty()) return;
   const auto types = types_if_readable(catalog, dependency);
   const auto key_types = catalog.key_types(main);
   const auto can_be_equal = [](postgres::KeyType one, postgres::KeyType other) {
-    return one == other || one == postgres::KeyType::text || other == postgres::KeyType::text;
+    const bool is_one_caseless = std::max(one, other) == postgres::KeyType::caseless_text;
+    return one == other || (!is_one_caseless && (is_text(one) || is_text(other)));
   };
   if (types.empty() || std::ranges::equal(types, key_types, can_be_equal)) return;
   throw SetupError(fmt::format(
       R"(depends_on: {} is of type {}, so it never equals the key, of type {}: name the column that refers to the key, )"
-      R"(or leave "column" out)",
+      R"(use "from", or leave "column" out)",
       describe(dependency), admin::describe(types), admin::describe(key_types)));
 }
 

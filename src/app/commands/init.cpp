@@ -84,14 +84,17 @@ void report(const RouteProposal& found) {
 
 }  // namespace
 
-std::string propose_pattern(const std::vector<std::string>& texts) {
-  static const RE2 canonical("[A-Za-z0-9_-]+");
+std::string propose_pattern(const std::vector<std::string>& texts, const gateway::KeyCharacters& further) {
+  // After a range, where none of these can be read as the start of a class's name.
+  const std::string others = further.punctuation + (further.unicode ? "[:^ascii:]" : "");
+  const RE2 canonical(fmt::format("[A-Za-z0-9_{}-]+", others));
   std::string seen;
   for (const std::string& text : texts) {
     if (RE2::FullMatch(text, canonical)) seen += text;
   }
   std::string ranges;
-  for (const char* range : {"A-Z", "a-z", "0-9", "_", "-"}) {
+  for (const std::string_view range : {"A-Z", "a-z", "0-9", "_", "-"}) {
+    if (range == "-") ranges += others;
     if (seen.empty() || RE2::PartialMatch(seen, fmt::format("[{}]", range))) ranges += range;
   }
   return fmt::format("[{}]+", ranges);

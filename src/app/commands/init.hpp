@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "gateway/settings.hpp"
+
 namespace bloomgate::app {
 
 struct InitOptions {
@@ -22,6 +24,6 @@ struct InitOptions {
 void init(const InitOptions& options);
 
 // The narrowest usual character class that holds the keys' text. Keys that cannot be canonical are ignored.
-std::string propose_pattern(const std::vector<std::string>& texts);
+std::string propose_pattern(const std::vector<std::string>& texts, const gateway::KeyCharacters& further = {});
 
 }  // namespace bloomgate::app

@@ -55,7 +55,7 @@ class Surveyor {
  public:
   Surveyor(const http::OriginOptions& origin, const gateway::RouteSettings& route,
            const std::vector<postgres::KeyType>& types)
-      : origin_(origin), route_(route), types_(types), rules_(route.pattern) {}
+      : origin_(origin), route_(route), types_(types), rules_(route.pattern, route.key_characters) {}
 
   OriginSurvey run(std::vector<std::string> keys) && {
     std::erase_if(keys, [&](const std::string& key) { return !rules_.is_canonical(gateway::split_key(key), types_); });

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "app/commands/measure/key_characters.hpp"
 #include "app/commands/measure/key_finder.hpp"
 #include "app/commands/origin_survey.hpp"
 #include "gateway/routing/keys.hpp"
@@ -22,7 +23,7 @@ std::vector<std::string> text_parts(const std::vector<std::string>& keys, const 
   for (const std::string& key : keys) {
     const gateway::Parts parts = gateway::split_key(key);
     for (std::size_t i = 0; i < types.size(); ++i) {
-      if (types[i] == postgres::KeyType::text) texts.emplace_back(parts.at(i));
+      if (is_text(types[i])) texts.emplace_back(parts.at(i));
     }
   }
   return texts;
@@ -156,9 +157,12 @@ class RouteProposer::Study {
     route_.watch.keys.source = key;
     found_.types = catalog_.key_types(key);
     std::vector<std::string> keys = catalog_.some_keys(key, kKeysForPattern);
-    const bool has_text = std::ranges::count(found_.types, postgres::KeyType::text) > 0;
+    const bool has_text = std::ranges::any_of(found_.types, postgres::is_text);
     if (has_text) {
-      route_.pattern = propose_pattern(text_parts(keys, found_.types));
+      if (found_.types.size() == 1) propose_key_characters(key, keys);
+      const bool is_caseless = std::ranges::count(found_.types, postgres::KeyType::caseless_text) > 0;
+      route_.pattern =
+          (is_caseless ? "(?i)" : "") + propose_pattern(text_parts(keys, found_.types), route_.key_characters);
       std::vector<std::string> siblings = sibling_paths();
       if (found_.types.size() == 1) {
         for (const std::string& word : find_sibling_paths(owner_.origin_, route_)) {
@@ -171,6 +175,17 @@ class RouteProposer::Study {
     const postgres::TableInfo& table = catalog_.table(key.table);
     route_.watch.keys.has_feed = table.can_have_feed && !owner_.is_standby_;
     if (route_.watch.keys.has_feed) plan(key, table.counted_as, std::move(reads));
+  }
+
+  void propose_key_characters(const Source& source, const std::vector<std::string>& keys) {
+    const KeyCharacterSurvey seen = survey_key_characters(
+        keys,
+        [this](const std::string& key) {
+          return client_.ask(request_for(route_, key, path_.queries.front())).is_served();
+        },
+        [&](const std::string& key) { return catalog_.has_key(source, key); });
+    route_.key_characters = seen.safe;
+    for (const std::string& text : seen.notes) note(text);
   }
 
   void survey(std::vector<std::string> keys) {

@@ -16,7 +16,7 @@ namespace {
 // Those that mean nothing for a list.
 constexpr auto kKeyFields = std::to_array<std::string_view>(
     {"extra_keys", "filter", "false_positive_rate", "feed", "where", "key_from_headers", "source", "query",
-     "null_ttl_s", "pattern", "odd_keys", "not_found", "reveal_existence", "preload", "column"});
+     "null_ttl_s", "pattern", "key_characters", "odd_keys", "not_found", "reveal_existence", "preload", "column"});
 
 postgres::Source read_source(const Field& field) {
   return {field["table"].text(), field["column"].texts()};
@@ -157,6 +157,9 @@ gateway::RouteSettings read_route(const Field& field) {
   field["key_from_headers"].read(route.key_from_headers);
   field["settle_ms"].read_milliseconds(route.settle);
   field["pattern"].read(route.pattern);
+  for (const std::string& item : field["key_characters"].texts()) {
+    item == "unicode" ? void(route.key_characters.unicode = true) : void(route.key_characters.punctuation += item);
+  }
   field["reveal_existence"].read(route.reveal_existence);
   if (field["except"]) route.except = field["except"].texts();
   if (field["not_found"]) route.not_found = read_answer(field["not_found"]);

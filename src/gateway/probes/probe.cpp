@@ -5,9 +5,11 @@
 namespace bloomgate::gateway {
 
 std::optional<http::Request> request_for_key(const RouteSettings& route, std::string_view key, std::string fields) {
-  const Parts parts = split_key(key);
+  Parts parts = split_key(key);
   const std::size_t from_headers = route.key_from_headers.size();
   for (std::size_t i = 0; i < from_headers; ++i) http::append_field(fields, route.key_from_headers[i], parts[i]);
+  std::vector<std::string> encoded(parts.size());
+  for (std::size_t i = from_headers; i < parts.size(); ++i) parts[i] = encoded[i] = encoded_key(parts[i]);
   return http::make_request("GET", PathTemplate(route.path).render(std::span(parts).subspan(from_headers)), fields);
 }
 

@@ -113,12 +113,12 @@ void EnforcedRequest::answer(const Decision& decision) {
 
 void EnforcedRequest::send_not_found(const Decision& decision) {
   if (decision.outcome == Outcome::odd_key) {
-    key_ = harmless_key(split_key(key_));
+    written_key_ = harmless_key(split_key(key_));
   } else if (facts_.not_found) {
     note_rejection(*route_, key_, profile_, arrival_);
   }
   label(*exchange_, route_.get(), decision.outcome);
-  not_found().send(*exchange_, key_, worker_.settings().debug_headers ? cache_status_of(decision.outcome) : "");
+  not_found().send(*exchange_, written_key_, worker_.settings().debug_headers ? cache_status_of(decision.outcome) : "");
 }
 
 void EnforcedRequest::send_entry(const Decision& decision) {

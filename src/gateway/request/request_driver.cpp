@@ -16,6 +16,9 @@ void RequestDriver::begin(const Match& match, const http::Request& request, cons
             .is_read = request.is_read(),
             .filled = &filled_};
   join_key(match.parts, key_);
+  written_key_ = key_;
+  if (match.form == KeyForm::canonical && !route_->settings.pattern.empty())
+    route_->rules.normalize(key_, route_->key_types());
 }
 
 void RequestDriver::end() {

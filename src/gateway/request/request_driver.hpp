@@ -80,6 +80,7 @@ class RequestDriver : keyset::Fence::Waiter {
   bool sends_probes_ = true;
 
   std::string key_;
+  std::string written_key_;  // as the request has it, which a 404 may echo
   std::string resource_;
   cache::Key cache_key_;
   ClientProfile profile_;  // set by recall_not_found

@@ -1,6 +1,10 @@
 #include "gateway/routing/keys.hpp"
 
+#include <fmt/format.h>
 #include <re2/re2.h>
+
+#include <boost/url/encode.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -38,16 +42,43 @@ std::string scramble(std::string_view example, std::size_t from, bool hex_only) 
 
 }  // namespace
 
-KeyRules::KeyRules(const std::string& pattern) {
+KeyRules::KeyRules(const std::string& pattern, KeyCharacters characters) : characters_(std::move(characters)) {
   if (pattern.empty()) return;
   pattern_ = std::make_shared<RE2>(pattern, RE2::Quiet);
   if (!pattern_->ok()) throw SetupError("pattern: " + pattern_->error());
 }
 
 bool KeyRules::is_canonical(std::string_view part, KeyType type) const {
-  if (type != KeyType::text) return postgres::is_canonical(part, type);
-  return pattern_ && !part.empty() && part.size() <= kMaxTextKey && std::ranges::all_of(part, is_key_character) &&
-         RE2::FullMatch({part.data(), part.size()}, *pattern_);
+  if (!is_text(type)) return postgres::is_canonical(part, type);
+  if (!characters_.has_any() || part.find('%') == std::string_view::npos) return is_canonical_text(part, type);
+  // Servers differ on an escape that was not needed: Rails takes a dot for the start of a format, but not %2E.
+  for (std::size_t at = part.find('%'); at != std::string_view::npos; at = part.find('%', at + 1)) {
+    const char c = percent_decoded(part.substr(at, 3)).front();
+    if (is_key_character(c) || c == '.' || c == '~' || c == '%') return false;
+  }
+  return is_canonical_text(percent_decoded(part), type);
+}
+
+bool KeyRules::is_canonical_text(std::string_view text, KeyType type) const {
+  const bool allows_unicode = characters_.unicode && type != KeyType::caseless_text;
+  const auto is_allowed = [&](char c) {
+    if (static_cast<unsigned char>(c) >= 0x80) return allows_unicode;
+    return is_key_character(c) || characters_.punctuation.find(c) != std::string::npos;
+  };
+  // A path's "." and ".." are no keys, and servers trim spaces.
+  const bool is_plain = !text.empty() && text != "." && text != ".." && trim(text) == text;
+  return pattern_ && is_plain && text.size() <= kMaxTextKey && std::ranges::all_of(text, is_allowed) &&
+         (!allows_unicode || postgres::is_canonical(text, type)) &&
+         RE2::FullMatch({text.data(), text.size()}, *pattern_);
+}
+
+void KeyRules::normalize(std::string& key, KeyTypes types) const {
+  if (characters_.has_any() && key.find('%') != std::string::npos) key = percent_decoded(key);
+  postgres::normalize_key(key, types);
+}
+
+std::string encoded_key(std::string_view part) {
+  return boost::urls::encode(part, boost::urls::unreserved_chars + '@');
 }
 
 bool KeyRules::is_canonical(const Parts& parts, KeyTypes types) const {
@@ -71,9 +102,12 @@ std::optional<std::string> KeyRules::invent(KeyType type, int style, std::string
   // A pattern often fixes a prefix, so more and more of the example is kept.
   for (std::size_t kept = 0; kept < example.size(); ++kept) {
     for (const bool hex_only : {false, true}) {
-      if (std::string text = scramble(example, kept, hex_only); is_canonical(text, type)) return text;
+      if (std::string text = scramble(example, kept, hex_only); text != example && is_canonical(text, type))
+        return text;
     }
   }
+  // In another script there is nothing to scramble.
+  if (std::string text = fmt::format("{0}{0}{0}", example); is_canonical(text, type)) return text;
   return std::nullopt;
 }
 
@@ -102,6 +136,7 @@ std::string likely_key(const Parts& parts, KeyTypes types) {
     if (i > 0) key += postgres::kKeySeparator;
     key += types[i] == KeyType::uuid ? to_lower(part.substr(0, 36)) : std::string(part.substr(0, part.find('.')));
   }
+  postgres::normalize_key(key, types);
   return key;
 }
 

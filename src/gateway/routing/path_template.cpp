@@ -129,6 +129,11 @@ PathTemplate::Fit PathTemplate::fit_query(std::string_view query, Parts& values)
   return is_plain ? Fit::exact : Fit::near;
 }
 
+std::size_t PathTemplate::placeholders_in_query() const {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(parameters_, [](const auto& each) { return each.second.has_placeholder; }));
+}
+
 std::vector<std::string> PathTemplate::parameter_names() const {
   std::vector<std::string> names;
   names.reserve(parameters_.size());

@@ -46,6 +46,7 @@ class PathTemplate {
   explicit PathTemplate(std::string_view text);
 
   std::size_t placeholders() const { return placeholders_; }
+  std::size_t placeholders_in_query() const;
   std::vector<std::string> parameter_names() const;
 
   // Both append the placeholders' values, as written, to `values`. fit() can be `near` only by the query,

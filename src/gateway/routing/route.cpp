@@ -75,7 +75,7 @@ void validate(const RouteSettings& route) {
 }
 
 void validate(const RouteSettings& route, const std::vector<postgres::KeyType>& types) {
-  if (std::ranges::find(types, postgres::KeyType::text) == types.end()) return;
+  if (std::ranges::none_of(types, postgres::is_text)) return;
   if (route.pattern.empty()) {
     throw SetupError(R"(pattern: is required for a text key, to say what one looks like, such as "[a-z0-9-]+")");
   }

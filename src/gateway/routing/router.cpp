@@ -62,6 +62,15 @@ KeyForm Router::judge(WorkerRoute& route, const http::Request& request, bool loo
   if (!settings.watch.keys.has_key()) return KeyForm::list;
   const KeyTypes types = route.key_types();
   if (types.empty()) return KeyForm::untyped;
+  if (settings.key_characters.has_any()) {
+    // Nobody decodes a header, and in a query + may stand for a space.
+    const auto has = [](char c) {
+      return [c](std::string_view part) { return part.find(c) != std::string_view::npos; };
+    };
+    const auto in_headers = std::span(parts_).first(key_headers.size());
+    const auto in_query = std::span(parts_).last(path.placeholders_in_query());
+    if (std::ranges::any_of(in_headers, has('%')) || std::ranges::any_of(in_query, has('+'))) return KeyForm::odd;
+  }
   return route.rules.is_canonical(parts_, types) ? KeyForm::canonical : KeyForm::odd;
 }
 

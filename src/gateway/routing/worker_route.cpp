@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "cache/ignoring.hpp"
+#include "postgres/key_text.hpp"
 
 namespace bloomgate::gateway {
 
@@ -11,7 +12,7 @@ namespace bloomgate::gateway {
 WorkerRoute::WorkerRoute(std::shared_ptr<Route> shared, net::Loop& loop, std::size_t worker_index)
     : route(std::move(shared)),
       settings(route->settings),
-      rules(settings.except ? settings.pattern : std::string()),
+      rules(settings.except ? settings.pattern : std::string(), settings.key_characters),
       reader(route->watch, loop),
       not_founds(*route->not_founds, !settings.not_found || !settings.reveal_existence),
       strangers(route->learned->strangers.records()),
@@ -46,7 +47,9 @@ std::vector<std::string> WorkerRoute::sample_keys() {
 
 keyset::Presence WorkerRoute::last_presence(std::string_view key) {
   if (reader.filter_generation() == 0) return keyset::Presence::unknown;
-  return reader.last_filter_lacks(key) ? keyset::Presence::absent : keyset::Presence::maybe;
+  std::string normal(key);
+  postgres::normalize_key(normal, key_types());
+  return reader.last_filter_lacks(normal) ? keyset::Presence::absent : keyset::Presence::maybe;
 }
 
 void WorkerRoute::name_resource(std::string_view key, std::string_view target, bool may_set_lifetimes,

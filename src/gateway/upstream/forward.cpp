@@ -20,6 +20,7 @@ void invalidate(Worker& worker, const http::Request& request, std::string_view t
   if (match.form <= KeyForm::sub_path) return;
   std::string key;
   join_key(match.parts, key);
+  match.route->rules.normalize(key, match.route->key_types());
   std::string resource;
   match.route->name_resource(key, target, match.route->facts(true).may_set_lifetimes, resource);
   worker.tiers.invalidate(resource, match.route->lineage(), wall_now());
