@@ -10,7 +10,12 @@ BlockingResult send_and_wait(const OriginOptions& options, std::string_view meth
                              const Fields& fields, std::string_view body) {
   constexpr std::size_t kMaxBody = std::size_t{64} << 20;
   OriginOptions quiet = options;
-  quiet.log_failures = false;
+  const auto silence = [](OriginOptions& upstream) {
+    upstream.log_failures = false;
+    upstream.health_path.clear();
+  };
+  silence(quiet);
+  std::ranges::for_each(quiet.named, silence);
   net::Loop loop;
   OriginPool pool(loop, quiet, client_tls_for(options));
 

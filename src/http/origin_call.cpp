@@ -14,6 +14,14 @@ constexpr std::size_t kMaxResentBytes = 256 * 1024;
 // answer it is not told, so that the cap on its work holds.
 constexpr Duration kHalfCloseDelay = 5s;
 
+void replace_host(std::string& head, std::string_view host) {
+  constexpr std::string_view kName = "\r\nHost: ";
+  const std::size_t line = head.find(kName);
+  if (line == std::string::npos) return;
+  const std::size_t value = line + kName.size();
+  head.replace(value, head.find('\r', value) - value, host);
+}
+
 }  // namespace
 
 OriginCall::~OriginCall() {
@@ -25,25 +33,27 @@ OriginCall::~OriginCall() {
 
 void OriginCall::start(std::string head, Traits traits) {
   output_ = std::move(head);
+  if (!checked_) pool_ = &pool_->pool_for(output_);
+  if (!pool_->options_.host.empty()) replace_host(output_, pool_->options_.host);
   starts_login_ = starts_login(output_);
   traits_ = traits;
   can_resend_ = traits.is_idempotent;
   body_left_ = traits.content_length;
   request_ended_ = !traits.chunked && body_left_ == 0;
-  wait_for_turn();
+  checked_ ? dial(checked_) : wait_for_turn();
 }
 
 void OriginCall::wait_for_turn() {
-  const OriginOptions& options = pool_.options_;
-  if (pool_.queue_.empty() && pool_.slots_in_use_ < options.max_concurrent) return take_turn();
-  if (pool_.queue_.size() >= options.max_queued) return fail(OriginFailure::overloaded);
+  const OriginOptions& options = pool_->options_;
+  if (pool_->queue_.empty() && pool_->slots_in_use_ < options.max_concurrent) return take_turn();
+  if (pool_->queue_.size() >= options.max_queued) return fail(OriginFailure::overloaded);
   const Instant deadline = steady_now() + options.queue_timeout;
-  if (pool_.queue_.empty()) pool_.queue_timer_.expire_at(deadline);
-  queued_ = pool_.queue_.insert(pool_.queue_.end(), {this, deadline});
+  if (pool_->queue_.empty()) pool_->queue_timer_.expire_at(deadline);
+  queued_ = pool_->queue_.insert(pool_->queue_.end(), {this, deadline});
 }
 
 void OriginCall::leave_queue() {
-  if (queued_) pool_.queue_.erase(*std::exchange(queued_, std::nullopt));
+  if (queued_) pool_->queue_.erase(*std::exchange(queued_, std::nullopt));
 }
 
 void OriginCall::take_turn() {
@@ -54,35 +64,39 @@ void OriginCall::take_turn() {
 void OriginCall::hold_slot(bool hold) {
   if (std::exchange(holds_slot_, hold) == hold) return;
   if (hold) {
-    ++pool_.slots_in_use_;
+    ++pool_->slots_in_use_;
   } else {
-    pool_.release_slot();
+    pool_->release_slot();
   }
 }
 
-void OriginCall::find_link() {
-  if (dials_ >= pool_.hosts_.size()) return fail(OriginFailure::unreachable);
-  if (auto own = login_ ? pool_.take_private(*login_) : nullptr) return use(std::move(own));
-  const Instant now = steady_now();
-  const auto& host = pool_.next_host(now);
-  auto link = OriginPool::take_idle(*host, now, can_resend_ && !traits_.chunked && traits_.content_length == 0);
+void OriginCall::find_link(bool needs_new) {
+  if (auto own = login_ ? pool_->take_private(*login_) : nullptr) return use(std::move(own));
+  const auto host = pool_->next_host(failed_hosts_);
+  if (!host) return fail(OriginFailure::unreachable);
+  const bool can_retry = can_resend_ && !traits_.chunked && traits_.content_length == 0;
+  auto link = needs_new ? nullptr : OriginPool::take_idle(*host, steady_now(), can_retry);
   link ? use(std::move(link)) : dial(host);
 }
 
 void OriginCall::dial(const std::shared_ptr<OriginHost>& host) {
   if (!net::has_free_descriptor(net::DescriptorUse::origin)) return fail(OriginFailure::overloaded);
-  ++dials_;
   dialing_ = host;
   if (!dial_token_) dial_token_ = std::make_shared<OriginCall*>(this);
-  host->dialer.dial(pool_.options_.connect_timeout,
+  host->dialer.dial(pool_->options_.connect_timeout,
                     [token = dial_token_](std::unique_ptr<net::Stream> stream, const std::string& failure) {
                       OriginCall* const call = *token;
                       if (call == nullptr) return;
                       auto dialed = std::move(call->dialing_);
-                      call->pool_.report(*dialed, failure);
                       call->connect_failure_ = failure;
-                      if (!stream) return call->find_link();
-                      call->use(std::make_unique<OriginLink>(call->pool_.loop_, std::move(dialed), std::move(stream)));
+                      if (!stream && call->checked_) return call->fail(OriginFailure::unreachable);
+                      if (!stream) {
+                        dialed->health->note_failure();
+                        dialed->health->eject("unreachable: " + failure);
+                        call->failed_hosts_.push_back(std::move(dialed));
+                        return call->find_link(true);
+                      }
+                      call->use(std::make_unique<OriginLink>(call->pool_->loop_, std::move(dialed), std::move(stream)));
                     });
 }
 
@@ -90,9 +104,11 @@ void OriginCall::use(std::unique_ptr<OriginLink> link) {
   link_ = std::move(link);
   link_->call = this;
   link_->is_private |= starts_login_;
-  can_resend_ = can_resend_ && link_->reused;
+  OriginHost& host = *link_->host;
+  answers_before_ = host.health->answers();
+  if (host.owes_since == Instant::max()) host.owes_since = coarse_now();
   // Slow uploads must not use up the slots: the origin is not working on them yet.
-  hold_slot(request_ended_);
+  hold_slot(request_ended_ && !checked_);
   send();
   link_->stream->read();
   if (!request_ended_ && !is_congested()) handler_->on_origin_drained();
@@ -116,7 +132,7 @@ void OriginCall::watch_for_stall() {
   } else if (half_close_ == HalfClose::pending) {
     link_->timer.expire_after(kHalfCloseDelay);
   } else {
-    link_->timer.expire_after(pool_.options_.stall_timeout);
+    link_->timer.expire_after(pool_->options_.stall_timeout);
   }
 }
 
@@ -155,9 +171,32 @@ void OriginCall::pass_on_half_close() {
 }
 
 void OriginCall::on_timeout() {
-  if (half_close_ != HalfClose::pending) return fail(OriginFailure::timed_out);
-  pass_on_half_close();
-  watch_for_stall();
+  if (half_close_ == HalfClose::pending) {
+    pass_on_half_close();
+    return watch_for_stall();
+  }
+  // One slow request does not show that the host hangs, if it has answered others meanwhile.
+  BackendHealth& health = *link_->host->health;
+  if (!checked_ && !head_delivered_ && health.answers() == answers_before_)
+    health.eject("not answering: a request timed out");
+  if (!try_another_host()) fail(OriginFailure::timed_out);
+}
+
+// Only once, since it may be the request that brings a host down.
+bool OriginCall::try_another_host() {
+  if (!can_resend_ || has_moved_ || checked_ || !pool_->has_working_host_besides(*link_->host)) return false;
+  has_moved_ = true;
+  link_->host->health->note_failure();
+  failed_hosts_.push_back(link_->host);
+  resend();
+  return true;
+}
+
+void OriginCall::resend() {
+  link_.reset();
+  leave_queue();
+  output_sent_ = 0;
+  find_link(true);
 }
 
 bool OriginCall::is_uploading() const {
@@ -189,15 +228,9 @@ void OriginCall::on_input() {
 }
 
 void OriginCall::on_input_end(bool clean) {
-  if (can_resend_) {
-    // The pooled connection was dead. Its fellows may be too, so the second try takes a new one.
-    link_.reset();
-    leave_queue();
-    output_sent_ = 0;
-    dials_ = 0;
-    if (pool_.hosts_.empty()) return fail(OriginFailure::unreachable);
-    return dial(pool_.next_host(steady_now()));
-  }
+  // The pooled connection was dead. Its fellows may be too, so the second try takes a new one.
+  if (can_resend_ && link_->reused) return resend();
+  if (try_another_host()) return;
   input_ended_cleanly_ = clean;
   deliver();
 }
@@ -231,7 +264,11 @@ bool OriginCall::deliver_head() {
   link_->stream->consume(parsed.consumed);
   if (parsed.error != ParseError::none || (response.status == 101 && !traits_.wants_upgrade)) {
     fail(OriginFailure::broken);
-  } else if (response.status == 101) {
+    return true;
+  }
+  link_->host->owes_since = Instant::max();
+  if (!checked_ && (response.status == 101 || response.status >= 200)) link_->host->health->note_answer();
+  if (response.status == 101) {
     const auto link = std::move(link_);
     handler_->on_upgrade(link->response, std::move(link->stream));
   } else if (response.status < 200) {
@@ -277,11 +314,14 @@ void OriginCall::finish() {
   const std::string trailers(link->parser.trailers());
   const bool is_clean = link->response.keep_alive && request_ended_ && half_close_ != HalfClose::passed_on &&
                         !input_ended_cleanly_ && link->stream->input().empty() && link->stream->unsent() == 0;
-  if (is_clean) pool_.give_back(std::move(link), login_.get(), steady_now());
+  if (is_clean) pool_->give_back(std::move(link), login_.get(), steady_now());
   handler_->on_end(trailers);
 }
 
 void OriginCall::fail(OriginFailure failure) {
+  const bool is_the_hosts =
+      link_ && !checked_ && failure != OriginFailure::overloaded && half_close_ == HalfClose::none;
+  if (is_the_hosts) link_->host->health->note_failure();
   link_.reset();
   leave_queue();
   hold_slot(false);

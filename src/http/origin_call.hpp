@@ -43,13 +43,16 @@ class OriginCall {
     bool wants_upgrade = false;
   };
 
-  OriginCall(OriginPool& pool, Handler& handler) : pool_(pool), handler_(&handler) {}
+  OriginCall(OriginPool& pool, Handler& handler) : pool_(&pool), handler_(&handler) {}
   ~OriginCall();
   OriginCall(const OriginCall&) = delete;
   OriginCall& operator=(const OriginCall&) = delete;
 
   // Uses the login's connection if it has one, and leaves it there afterwards if it carries a login.
   void set_login(std::shared_ptr<Login> login) { login_ = std::move(login); }
+
+  // Sends the request to this host alone, on a new connection, ahead of the queue and outside the host's record.
+  void make_check_of(std::shared_ptr<OriginHost> host) { checked_ = std::move(host); }
 
   // May call on_failure() before it returns.
   void start(std::string head, Traits traits);
@@ -66,7 +69,7 @@ class OriginCall {
   // May deliver events before it returns.
   void resume();
 
-  net::Loop& loop() const { return pool_.loop_; }
+  net::Loop& loop() const { return pool_->loop_; }
 
   // Why the last attempt to connect failed.
   const std::string& connect_failure() const { return connect_failure_; }
@@ -79,7 +82,9 @@ class OriginCall {
   void leave_queue();
   void take_turn();
   void hold_slot(bool hold);
-  void find_link();
+  void find_link(bool needs_new = false);
+  void resend();
+  bool try_another_host();
   void dial(const std::shared_ptr<OriginHost>& host);
   void use(std::unique_ptr<OriginLink> link);
   void send();
@@ -97,11 +102,13 @@ class OriginCall {
   void finish();
   void fail(OriginFailure failure);
 
-  OriginPool& pool_;
+  OriginPool* pool_;
   Handler* handler_;
   Traits traits_;
   std::unique_ptr<OriginLink> link_;
   std::optional<std::list<OriginPool::Queued>::iterator> queued_;
+  std::shared_ptr<OriginHost> checked_;
+  std::vector<std::shared_ptr<OriginHost>> failed_hosts_;
   std::shared_ptr<OriginHost> dialing_;
   std::shared_ptr<OriginCall*> dial_token_;  // lets a dial outlive this call
   bool* destroyed_ = nullptr;                // set while events are being delivered
@@ -110,9 +117,10 @@ class OriginCall {
 
   std::string output_;  // all of the request while it can be sent again, otherwise what is unsent
   std::size_t output_sent_ = 0;
-  std::uint64_t body_left_ = 0;  // of a sized body
-  std::size_t dials_ = 0;
+  std::uint64_t body_left_ = 0;       // of a sized body
+  std::uint64_t answers_before_ = 0;  // the host's count when it got this request
   bool can_resend_ = false;
+  bool has_moved_ = false;  // to another host, after one had the request
   bool starts_login_ = false;
   bool holds_slot_ = false;
   bool request_ended_ = false;

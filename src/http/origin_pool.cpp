@@ -2,13 +2,12 @@
 
 #include <utility>
 
-#include "base/log.hpp"
+#include "http/health_checks.hpp"
 #include "http/origin_call.hpp"
 
 namespace bloomgate::http {
 namespace {
 
-constexpr Duration kAvoidFailedFor = 2s;
 constexpr Duration kIdleTimeout = 30s;
 // Origins close idle connections, some after two seconds. A request that cannot be retried must not race that.
 constexpr Duration kSafeIdleTime = 1s;
@@ -58,6 +57,7 @@ OriginPool::~OriginPool() {
 }
 
 void OriginPool::retire_hosts() {
+  checks_.reset();
   for (const auto& host : std::exchange(hosts_, {})) {
     host->retired = true;
     host->idle.clear();
@@ -65,13 +65,34 @@ void OriginPool::retire_hosts() {
 }
 
 void OriginPool::configure(const OriginOptions& options, const net::Tls& tls) {
+  const auto old_hosts = hosts_;  // they keep each backend's health alive for the new ones
   retire_hosts();
   options_ = options;
   for (const Origin& origin : options.origins) {
-    hosts_.push_back(std::make_shared<OriginHost>(loop_, origin, origin.secure ? tls : nullptr));
+    hosts_.push_back(std::make_shared<OriginHost>(loop_, origin, options, origin.secure ? tls : nullptr));
   }
   default_host_ = options.origins.empty() ? "" : options.origins.front().authority();
+  if (hosts_.size() > 1 || !options.health_path.empty()) checks_ = std::make_unique<HealthChecks>(*this);
   if (!queue_.empty()) queue_timer_.expire_at({});
+
+  for (const auto& [name, pool] : named_) {
+    if (std::ranges::count(options.named, name, &OriginOptions::name) == 0) pool->configure({}, nullptr);
+  }
+  for (const OriginOptions& upstream : options.named) {
+    auto& pool = named_[upstream.name];
+    if (!pool) pool = std::make_unique<OriginPool>(loop_, OriginOptions{}, nullptr);
+    pool->configure(upstream, tls);
+  }
+}
+
+OriginPool& OriginPool::pool_for(std::string_view head) {
+  OriginPool* best = this;
+  take_until(head, ' ');  // the method; a prefix holds no space or '?', so it can match only within the path
+  for (const auto& [name, pool] : named_) {
+    const std::string& prefix = pool->options_.prefix;
+    if (prefix.size() > best->options_.prefix.size() && head.starts_with(prefix)) best = pool.get();
+  }
+  return *best;
 }
 
 void OriginPool::admit_queued() {
@@ -91,23 +112,19 @@ void OriginPool::release_slot() {
   if (!queue_.empty()) queue_timer_.expire_at({});
 }
 
-const std::shared_ptr<OriginHost>& OriginPool::next_host(Instant now) {
-  for (std::size_t skipped = 0; skipped < hosts_.size(); ++skipped) {
-    const auto& host = hosts_[++turn_ % hosts_.size()];
-    if (host->avoid_until > now) continue;
-    // One call finds out whether it is back.
-    if (host->failing) host->avoid_until = now + kAvoidFailedFor;
-    return host;
+std::shared_ptr<OriginHost> OriginPool::next_host(const std::vector<std::shared_ptr<OriginHost>>& tried) {
+  for (const bool takes_ejected : {false, true}) {
+    for (std::size_t skipped = 0; skipped < hosts_.size(); ++skipped) {
+      const auto& host = hosts_[++turn_ % hosts_.size()];
+      if ((takes_ejected || !host->health->is_ejected()) && std::ranges::find(tried, host) == tried.end()) return host;
+    }
   }
-  return hosts_[++turn_ % hosts_.size()];
+  return nullptr;
 }
 
-void OriginPool::report(OriginHost& host, const std::string& failure) {
-  const bool failing = !failure.empty();
-  host.avoid_until = failing ? steady_now() + kAvoidFailedFor : Instant{};
-  if (std::exchange(host.failing, failing) == failing || !options_.log_failures) return;
-  const std::string name = host.dialer.endpoint().to_string();
-  failing ? log::warning("origin {} is unreachable: {}", name, failure) : log::info("origin {} is back", name);
+bool OriginPool::has_working_host_besides(const OriginHost& host) const {
+  return std::ranges::any_of(
+      hosts_, [&](const auto& other) { return other->health != host.health && !other->health->is_ejected(); });
 }
 
 std::unique_ptr<OriginLink> OriginPool::take_idle(OriginHost& host, Instant now, bool can_retry) {

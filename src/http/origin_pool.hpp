@@ -1,8 +1,10 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
 
+#include "http/backend_health.hpp"
 #include "http/login.hpp"
 #include "http/origin_options.hpp"
 #include "http/parser.hpp"
@@ -10,18 +12,23 @@
 
 namespace bloomgate::http {
 
+class HealthChecks;
 class OriginCall;
 class OriginPool;
 
 // One of the origins, as one loop knows it.
 struct OriginHost {
-  OriginHost(net::Loop& loop, const Origin& where, net::Tls tls) : dialer(loop, where.endpoint, std::move(tls)) {}
+  OriginHost(net::Loop& loop, const Origin& where, const OriginOptions& options, net::Tls tls)
+      : dialer(loop, where.endpoint, std::move(tls)),
+        authority(where.authority()),
+        health(BackendHealth::of(where, options)) {}
 
   net::Dialer dialer;
+  std::string authority;
+  std::shared_ptr<BackendHealth> health;
   std::vector<std::unique_ptr<struct OriginLink>> idle;  // the most recently used is last
-  Instant avoid_until;
-  bool failing = false;
-  bool retired = false;  // by a change of config
+  Instant owes_since = Instant::max();                   // when it was first sent a request after its last answer
+  bool retired = false;                                  // by a change of config
 };
 
 // A connection to an origin. It keeps what would be costly to make for each call.
@@ -48,7 +55,8 @@ struct OriginLink final : net::Stream::Handler {
   bool is_private = false;  // it has carried a login, and must never serve another client
 };
 
-// One loop's connections to the origins, and the queue of calls that wait for their turn.
+// One loop's connections to an upstream, and the queue of calls that wait for their turn. The main upstream's pool
+// holds those of the named ones.
 class OriginPool {
  public:
   OriginPool(net::Loop& loop, const OriginOptions& options, const net::Tls& tls);
@@ -65,6 +73,7 @@ class OriginPool {
   const std::string& default_host() const { return default_host_; }
 
  private:
+  friend class HealthChecks;
   friend class OriginCall;
 
   struct Queued {
@@ -72,11 +81,14 @@ class OriginPool {
     Instant deadline;
   };
 
+  // The pool of the upstream that takes a request with this head.
+  OriginPool& pool_for(std::string_view head);
   void admit_queued();
   void release_slot();
   void retire_hosts();
-  const std::shared_ptr<OriginHost>& next_host(Instant now);
-  void report(OriginHost& host, const std::string& failure);
+  // Null if all have been tried. An ejected one is the last resort.
+  std::shared_ptr<OriginHost> next_host(const std::vector<std::shared_ptr<OriginHost>>& tried);
+  bool has_working_host_besides(const OriginHost& host) const;
   static std::unique_ptr<OriginLink> take_idle(OriginHost& host, Instant now, bool can_retry);
   std::unique_ptr<OriginLink> take_private(Login& login);
   void give_back(std::unique_ptr<OriginLink> link, Login* login, Instant now);
@@ -89,6 +101,8 @@ class OriginPool {
   std::size_t slots_in_use_ = 0;
   std::list<Queued> queue_;
   net::Timer queue_timer_;
+  std::map<std::string, std::unique_ptr<OriginPool>> named_;  // none is dropped, since a call may outlast its upstream
+  std::unique_ptr<HealthChecks> checks_;                      // null if there is no choice to make and no health path
 };
 
 }  // namespace bloomgate::http

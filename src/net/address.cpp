@@ -1,6 +1,7 @@
 #include "net/address.hpp"
 
 #include <arpa/inet.h>
+#include <sys/un.h>
 
 #include <algorithm>
 
@@ -78,7 +79,16 @@ Endpoint Endpoint::of_url(std::string host, std::string_view port, std::uint16_t
   return {std::move(host), number};
 }
 
+Endpoint Endpoint::of_unix_socket(std::string_view path) {
+  if (!path.starts_with('/') || path.find('\0') != std::string_view::npos) {
+    throw SetupError("expected an absolute path, as in unix:/run/shop.sock");
+  }
+  if (path.size() >= sizeof(sockaddr_un::sun_path)) throw SetupError("a socket's path may have 107 bytes at most");
+  return {std::string(path)};
+}
+
 std::string Endpoint::to_string() const {
+  if (is_unix_socket()) return "unix:" + host;
   return (host.find(':') == std::string::npos ? host : '[' + host + ']') + ':' + std::to_string(port);
 }
 

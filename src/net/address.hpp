@@ -28,13 +28,16 @@ struct Network {
 };
 
 struct Endpoint {
-  std::string host;  // a name, or an address without brackets
+  std::string host;  // a name, or an address without brackets, or the path of a Unix socket
   std::uint16_t port = 0;
 
   // "host:port" or "[::1]:port".
   static std::optional<Endpoint> parse(std::string_view text);
   // From a URL's host and port, which may be empty. Throws SetupError.
   static Endpoint of_url(std::string host, std::string_view port, std::uint16_t usual_port);
+  // Throws SetupError.
+  static Endpoint of_unix_socket(std::string_view path);
+  bool is_unix_socket() const { return host.starts_with('/'); }
   std::string to_string() const;
   bool operator==(const Endpoint&) const = default;
 };

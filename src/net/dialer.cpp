@@ -1,5 +1,7 @@
 #include "net/dialer.hpp"
 
+#include <sys/un.h>
+
 #include <algorithm>
 #include <unordered_set>
 
@@ -10,6 +12,7 @@ namespace bloomgate::net {
 namespace {
 
 constexpr Duration kResolveEvery = 5s;
+constexpr Duration kBacklogRetry = 5ms;
 
 struct Attempt {
   Attempt(Loop& loop, Dialer::Callback callback) : socket(executor_of(loop)), done(std::move(callback)) {}
@@ -119,7 +122,23 @@ struct Dialer::Impl : std::enable_shared_from_this<Impl> {
     });
   }
 
+  // A Unix socket connects at once or not at all. A full backlog gives no event to wait for.
+  void connect_locally(const AttemptPtr& attempt) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    endpoint.host.copy(address.sun_path, sizeof address.sun_path - 1);
+    const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor >= 0 && connect(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
+      return finish(attempt, std::make_unique<Stream>(std::make_shared<Channel>(loop.impl().readiness, descriptor)),
+                    {});
+    }
+    const int error = errno;
+    if (descriptor >= 0) close(descriptor);
+    if (error == EAGAIN && steady_now() < attempt->deadline) return attempt->timer->expire_after(kBacklogRetry);
+    finish(attempt, nullptr, error == EAGAIN ? "timed out" : std::generic_category().message(error));
+  }
+
   void on_timeout(const AttemptPtr& attempt) {
+    if (endpoint.is_unix_socket()) return connect_locally(attempt);
     ErrorCode ignored;
     attempt->socket.close(ignored);
     if (!attempt->untried.empty()) return;
@@ -156,6 +175,7 @@ void Dialer::dial(Duration timeout, Callback done) {
   attempt->timer.emplace(impl_->loop, [impl = impl_.get(), weak = std::weak_ptr(attempt)] {
     impl->shared_from_this()->on_timeout(weak.lock());
   });
+  if (impl_->endpoint.is_unix_socket()) return attempt->timer->expire_at({});  // so that it calls back from the loop
   if (steady_now() >= impl_->resolve_after) impl_->resolve();
   if (!impl_->addresses.empty()) return impl_->start(attempt);
   attempt->timer->expire_at(attempt->deadline);

@@ -12,6 +12,7 @@
 #include "app/config/field.hpp"
 #include "app/config/route_config.hpp"
 #include "app/config/schema.hpp"
+#include "app/config/upstream_config.hpp"
 #include "app/process.hpp"
 #include "base/text.hpp"
 #include "postgres/connection_string.hpp"
@@ -77,11 +78,11 @@ class ConfigReader {
 
   Config read() && {
     read_listener();
-    read_origin();
     read_postgres();
     read_cache();
     read_limits(top_["limits"]);
     read_timeouts(top_["timeouts"]);
+    read_origin();
     read_admin(top_["admin"]);
     read_log(top_["log"]);
     read_routes_and_key_sets(top_, config_);
@@ -123,13 +124,7 @@ class ConfigReader {
   void read_origin() {
     http::OriginOptions& options = config_.gateway.origin;
     options.trust = trust(top_["upstream_tls"]);
-    for (const Field& url : top_["upstream"].items()) {
-      const http::Origin& origin = options.origins.emplace_back(url.parse_with(http::Origin::parse));
-      if (origin.endpoint == config_.gateway.listen) url.refuse("is where bloomgate itself listens");
-    }
-    if (top_["upstream_tls"] && std::ranges::none_of(options.origins, &http::Origin::secure)) {
-      top_["upstream_tls"].refuse("is used only with an https:// upstream");
-    }
+    read_upstreams(top_, config_.gateway.listen, options);
   }
 
   void require_needed_upstream() const {

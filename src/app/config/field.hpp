@@ -50,6 +50,14 @@ class Field {
     return items;
   }
 
+  // Of an object's fields.
+  std::vector<std::string> names() const {
+    std::vector<std::string> names;
+    if (!is_object()) return names;
+    for (const auto& field : value_->items()) names.push_back(field.key());
+    return names;
+  }
+
   std::vector<std::string> texts() const {
     std::vector<std::string> texts;
     for (const Field& item : items()) texts.push_back(item.text());
