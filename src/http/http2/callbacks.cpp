@@ -72,8 +72,10 @@ nghttp2_session* Http2Connection::Callbacks::make_session(Http2Connection& conne
   nghttp2_option_set_max_send_header_block_length(options.get(), kMaxSentHeadBytes);
   // Clients do send a value with a space at its end. It is trimmed, as on HTTP/1.1.
   nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options.get(), 1);
+  nghttp2_mem memory = connection.spares_.blocks.functions();
   nghttp2_session* session = nullptr;
-  if (nghttp2_session_server_new2(&session, callbacks.get(), &connection, options.get()) != 0) throw std::bad_alloc();
+  if (nghttp2_session_server_new3(&session, callbacks.get(), &connection, options.get(), &memory) != 0)
+    throw std::bad_alloc();
   return session;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/token_bucket.hpp"
+#include "http/http2/block_cache.hpp"
 #include "http/http2/field_list.hpp"
 #include "http/http2/request_builder.hpp"
 #include "http/http2/stream.hpp"
@@ -10,6 +11,7 @@ namespace bloomgate::http {
 
 // What one loop's HTTP/2 connections share, so that a request allocates little and an idle connection holds little.
 struct Http2Spares {
+  BlockCache blocks;
   net::Output::Spares chunks;
   std::vector<std::unique_ptr<Http2Stream>> streams;
   FieldList field_list;

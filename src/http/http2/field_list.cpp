@@ -16,7 +16,7 @@ std::uint8_t* bytes_of(std::string_view text) {
 
 // nghttp2 copies the text, and puts the names in lower case.
 void FieldList::add(std::string_view name, std::string_view value, std::uint8_t flags) {
-  fields_.push_back({bytes_of(name), bytes_of(value), name.size(), value.size(), flags});
+  fields_.emplace_back() = {bytes_of(name), bytes_of(value), name.size(), value.size(), flags};
 }
 
 void FieldList::add_lines(std::string_view lines) {

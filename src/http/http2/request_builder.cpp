@@ -63,8 +63,8 @@ ParseError RequestBuilder::finish(bool has_more_frames) {
   request.target = view(path_);
   request.host = view(authority_);
   if (is_too_large()) return ParseError::too_large;
-  request.fields.push_back({"Host", request.host});
-  for (const auto& [name, value] : fields_) request.fields.push_back({view(name), view(value)});
+  request.fields.emplace_back() = {"Host", request.host};
+  for (const auto& [name, value] : fields_) request.fields.emplace_back() = {view(name), view(value)};
   if (cookies.size > 0) request.fields.push_back({"cookie", view(cookies)});
 
   request.chunked = has_more_frames && !request.content_length;

@@ -219,7 +219,7 @@ void Http2Stream::take_turns() {
 
 void Http2Stream::reply(int status, HeadParts head, std::string_view body, net::Owner owner) {
   submit_head(status, head, body.size(), !body.empty());
-  write(body, std::move(owner));
+  keep_output(body, std::move(owner));
   state_.output_ended = true;
   finish();
 }
@@ -229,8 +229,12 @@ void Http2Stream::begin(int status, HeadParts head, std::optional<std::uint64_t>
 }
 
 void Http2Stream::write(std::string_view part, net::Owner owner) {
-  if (state_.closed || state_.output_ended) return;
   if (output_.empty()) state_.last_progress = coarse_now();
+  keep_output(part, std::move(owner));
+}
+
+void Http2Stream::keep_output(std::string_view part, net::Owner owner) {
+  if (state_.closed || state_.output_ended) return;
   if (owner && part.size() > body_memory::kUncountedBytes) state_.counted_elsewhere = part.size();
   output_.append(part, std::move(owner));
 }

@@ -104,6 +104,7 @@ class Http2Stream final : public Exchange {
   bool feed_observer();
   void submit_head(int status, HeadParts head, std::optional<std::uint64_t> length, bool has_body);
   void take_turns();
+  void keep_output(std::string_view part, net::Owner owner);
   ssize_t offer_output(std::size_t most, std::uint32_t& flags);
   void reset(std::uint32_t error_code);
   void finish();
