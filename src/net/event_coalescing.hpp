@@ -15,7 +15,7 @@ class EventCoalescing {
  public:
   static constexpr Duration kPause = 100us;
   static constexpr Duration kWindow = 2ms;
-  static constexpr std::size_t kConnections = 96;  // in one window
+  static constexpr std::size_t kConnections = 48;  // in one window
   static constexpr std::size_t kFullTurn = 32;
 
   // Each connection keeps the number of the last window in which it had an event.
