@@ -203,15 +203,22 @@ void Http2Connection::advance() {
   if (forgotten_) return;
   advancing_ = true;
   do {
-    for (const auto& stream : streams_) {
-      while (stream->advance()) {
-      }
-    }
-    has_work_ = false;
+    tell_handlers();
     send();
   } while (has_work_ || std::ranges::any_of(streams_, &Http2Stream::is_due_after_sending));
   advancing_ = false;
   settle();
+}
+
+// One stream's handler can make work for an earlier stream.
+void Http2Connection::tell_handlers() {
+  do {
+    has_work_ = false;
+    for (const auto& stream : streams_) {
+      while (stream->advance()) {
+      }
+    }
+  } while (has_work_);
 }
 
 void Http2Connection::send() {

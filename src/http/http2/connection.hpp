@@ -55,6 +55,7 @@ class Http2Connection final : public ClientConnection, net::Stream::Handler {
   // Does whatever can be done now.
   void advance();
   void advance_soon();
+  void tell_handlers();
   void send();
   void settle();
   void count_buffered(std::size_t bytes);
