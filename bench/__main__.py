@@ -9,7 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from bench import comparison, costs, latency
+from bench import comparison, costs, database, latency
 from bench.lab import Lab, Settings
 from bench.results import Table, chart
 from testbed import run_bloomgate
@@ -35,6 +35,11 @@ SCENARIOS = {
         latency.rebuild,
         latency.bulk_update,
         latency.admin,
+        database.database_cost,
+        database.watched_writes,
+        database.distance,
+        database.repeated_updates,
+        database.locked_table,
         costs.start,
         costs.idle_connections,
         costs.trigger,
@@ -48,6 +53,10 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def not_negative(text: str) -> int:
+    return 0 if int(text) == 0 else positive(text)
 
 
 def parse_options() -> argparse.Namespace:
@@ -66,10 +75,13 @@ def parse_options() -> argparse.Namespace:
     setting("seconds", "the length of a round", type=positive)
     setting("rounds", "how many rounds a figure is of", type=positive)
     setting("connections", "of a full load", type=positive)
+    setting("commits", "a second, to a table that is not watched; 0 for a quiet database", type=not_negative)
     setting("products", "rows in the table", type=positive)
     setting("many-connections", "for fence-latency and idle-connections", type=positive)
     setting("keys", "table sizes for start", type=positive, nargs="+")
     setting("replicas", "counts for poll-load", type=positive, nargs="+")
+    setting("rates", "requests a second for database-cost and watched-writes", type=positive, nargs="+")
+    setting("round-trips", "milliseconds to PostgreSQL for distance", type=positive, nargs="+")
     setting("peers", "whom to compare with", choices=Settings.peers, nargs="*")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures, the settings and the hardware")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="write a chart of CPU per request")

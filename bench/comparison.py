@@ -8,10 +8,8 @@ from typing import Any
 from bench import traffic
 from bench.lab import Lab
 from bench.load import TARGETS_PER_SECOND, TURN_S, Judge, Load, ask_for_each, put_load, put_load_in_turns, worst
-from bench.results import ANSWERS, CPU, PROXY, Row, Table
+from bench.results import ANSWERS, CPU, DATABASE_CPU, DATABASE_SHARE, PROXY, Row, Table
 from bench.shop import FLOOR, Bloomgate, Proxy, Shop
-from testbed import Process, scratch_directory
-from testbed.postgres import postgres_program
 
 ABSENT = {"absent IDs": traffic.absent}
 HOT = {"hot IDs": traffic.hot}
@@ -53,10 +51,17 @@ def run_round(
 ) -> None:
     seconds, connections = lab.settings.seconds, lab.settings.connections
     proxies = [tally.proxy for tally in tallies]
-    loads = put_load_in_turns(proxies, targets, seconds, connections, lab.postgres.process, headers, turn, rate)
+    loads = put_load_in_turns(proxies, targets, seconds, connections, headers, turn, rate)
     for tally, load in zip(tallies, loads, strict=True):
         tally.loads.append(load)
         tally.verdicts.append(judge.verdict(tally.proxy, targets, load, connections))
+
+
+def describe_stages(proxy: Bloomgate) -> str:
+    """Which stages have answered on the last route since its counters were reset."""
+    outcomes = proxy.gateway.outcomes(-1)
+    shares = [(name, count / outcomes.total()) for name, count in outcomes.most_common()]
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
 
 
 def tabulate(title: str, tallies: list[Tally]) -> Table:
@@ -72,10 +77,9 @@ def tabulate(title: str, tallies: list[Tally]) -> Table:
                 row["rate ratio"] = tally.rate / max(peer.rate for peer in peers)
             if floor:
                 row["to floor"] = tally.cpu_us / floor.cpu_us
-            row["PostgreSQL % of a core"] = 100 * tally.database_share
-            outcomes = tally.proxy.gateway.outcomes(-1)
-            shares = [(name, count / outcomes.total()) for name, count in outcomes.most_common()]
-            row["stages"] = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
+            row[DATABASE_CPU] = 1e6 * tally.database_share / tally.rate
+            row[DATABASE_SHARE] = 100 * tally.database_share
+            row["stages"] = describe_stages(tally.proxy)
         row[ANSWERS] = worst(tally.verdicts)
         table.rows.append(row)
     return table
@@ -183,7 +187,8 @@ def key_types(lab: Lab) -> Iterator[Table]:
 def routes(lab: Lab) -> Iterator[Table]:
     """The last of 50 routes. The peers keep their one."""
     with Shop(lab) as shop:
-        yield from compare(shop, contenders(shop, other_routes=49), ABSENT | HOT, "50 routes")
+        others = [{"path": f"/products-{n}/{{id}}"} for n in range(49)]
+        yield from compare(shop, contenders(shop, other_routes=others), ABSENT | HOT, "50 routes")
 
 
 def tls(lab: Lab) -> Iterator[Table]:
@@ -194,21 +199,16 @@ def tls(lab: Lab) -> Iterator[Table]:
 
 def zipf_writes(lab: Lab) -> Iterator[Table]:
     """Zipf traffic, with 1,000 updates a second over the most popular tenth. The peers ignore the updates."""
-    with Shop(lab) as shop, scratch_directory() as directory:
+    with Shop(lab) as shop:
         proxies = contenders(shop)
         everything = [f"/products/{key}" for key in shop.keys]
         for proxy in proxies:  # to fill the caches
             ask_for_each(proxy, everything, lab.settings.connections)
-        (directory / "update.sql").write_text(
-            f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id;\n"
-        )
-        options = ["-n", "-Mprepared", "-fupdate.sql", "--client=4", "--rate=1000", "--time=3600", shop.database.url]
-        with Process([str(postgres_program("pgbench")), *options], directory / "log") as writer:
+        update = f"\\set id random(1, {len(shop.keys) // 10})\nUPDATE products SET price = price + 1 WHERE id = :id"
+        with lab.pgbench(shop.database, update, 1000, clients=4):
             # In short turns, each would meet the writes of all the others' turns too.
             turn = lab.settings.seconds
             yield from compare(shop, proxies, {"Zipf": traffic.zipf}, "1,000 writes a second", turn=turn)
-            if writer.exit_code is not None:
-                raise RuntimeError(f"the writer stopped early:\n{writer.log}")
 
 
 def threads(lab: Lab) -> Iterator[Table]:

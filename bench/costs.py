@@ -1,23 +1,25 @@
 """Scenarios for what bloomgate costs: time to start, memory, and work for PostgreSQL and its writers."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from bench import traffic
 from bench.lab import Lab
 from bench.load import Judge, put_load, worst
-from bench.results import ANSWERS, RIGHT, Row, Table
-from bench.shop import Bloomgate, Proxy, Shop
+from bench.results import ANSWERS, DATABASE_CPU, RIGHT, Row, Table
+from bench.shop import Bloomgate, Shop
 from testbed import Database, Gateway, Postgres, scratch_directory, wait_until
 from testbed.postgres import postgres_program
 from testbed.process import Resource, run
-from testbed.products import QUERY, ROUTE
 
 MB = 1 << 20
 LONG_S = 3600
@@ -33,6 +35,12 @@ def _timed(action: Callable[[], object]) -> float:
 def _psql(lab: Lab, database: Database, *statements: str) -> None:
     commands = [f"--command={statement}" for statement in statements]
     run([*lab.pinned, postgres_program("psql"), "-X", "-vON_ERROR_STOP=1", "-o/dev/null", *commands, database.url])
+
+
+def _ended_backends_cpu(lab: Lab) -> float:
+    """A load's connections are gone by the time it is over."""
+    fields = Path(f"/proc/{lab.postgres.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
 def _start_until_ready(gateway: Gateway) -> None:
@@ -62,9 +70,11 @@ def _start_with(lab: Lab, count: int) -> Row:
         rounds = range(lab.settings.rounds)
         psql_s = median(_timed(scan) for _ in rounds)
         alone = stack.enter_context(lab.gateway(database, {**config, "redis": None}))
+        database_before = _ended_backends_cpu(lab)
         cold_s = median(time_start(alone) for _ in rounds)
         peak, size = alone.process.memory_bytes(peak=True), alone.status()["key_sets"][0]["filter"]["bytes"]
         alone.stop()
+        database_s = (_ended_backends_cpu(lab) - database_before) / len(rounds)
 
         sharer = stack.enter_context(lab.gateway(database, config))
         _start_until_ready(sharer)
@@ -76,6 +86,7 @@ def _start_with(lab: Lab, count: int) -> Row:
         return {
             "keys": count,
             "ready s": cold_s,
+            "PostgreSQL CPU s": database_s,
             "psql s": psql_s,
             "to psql": cold_s / psql_s,
             "filter MB": size / MB,
@@ -109,13 +120,17 @@ def trigger(lab: Lab) -> Iterator[Table]:
 
 
 def _trigger_cost(lab: Lab, database: Database, title: str) -> Table:
-    rows, tables = lab.settings.products, ("bare", "products")
+    rows, tables = lab.settings.products, ("bare", "one_key", "three_keys")
+    keys = [("one_key", "id"), ("three_keys", "id"), ("three_keys", "brand"), ("three_keys", "name")]
     with scratch_directory() as directory:
         for table in tables:
-            database.execute(f"CREATE TABLE {table} (id bigserial PRIMARY KEY, name text, price integer)")
-            (directory / f"{table}.sql").write_text(f"INSERT INTO {table} (name, price) VALUES ('Teapot', 25)")
-        (directory / "rows").write_text("".join(f"{-n}\tTeapot\t25\n" for n in range(rows, 0, -1)))
-        lab.gateway(database, {"routes": [{**ROUTE, "source": "postgres", "query": QUERY}]}).close()
+            database.execute(
+                f"CREATE TABLE {table} (id bigserial PRIMARY KEY, name text, price integer, brand integer)"
+            )
+            (directory / f"{table}.sql").write_text(f"INSERT INTO {table} VALUES (DEFAULT, 'Teapot', 25, 7)")
+        (directory / "rows").write_text("".join(f"{-n}\tTeapot\t25\t7\n" for n in range(rows, 0, -1)))
+        key_sets = [{"name": f"{table}-{column}", "table": table, "column": column} for table, column in keys]
+        lab.gateway(database, {"key_sets": key_sets, "routes": []}).close()
 
         def insert_us(table: str) -> float:
             options = ["-n", "-Mprepared", f"-f{table}.sql", f"--time={lab.settings.seconds}", database.url]
@@ -123,14 +138,19 @@ def _trigger_cost(lab: Lab, database: Database, title: str) -> Table:
             return 1e6 / float(re.findall(r"tps = ([\d.]+)", output)[0])
 
         def copy_us(table: str) -> float:
-            database.execute(f"TRUNCATE {table}")
+            database.execute(f"TRUNCATE {table}, bloomgate.change_log")
             return _timed(partial(_psql, lab, database, f"\\copy {table} FROM '{directory}/rows'")) / rows * 1e6
 
+        def update_us(table: str) -> float:
+            database.execute(f"VACUUM {table}")
+            return _timed(partial(database.execute, f"UPDATE {table} SET price = price + 1")) / rows * 1e6
+
         result = Table(title)
-        for name, measure in (("single-row INSERT", insert_us), ("COPY", copy_us)):
+        for name, measure in (("single-row INSERT", insert_us), ("COPY", copy_us), ("bulk UPDATE", update_us)):
             rounds = [[measure(table) for table in tables] for _ in range(lab.settings.rounds)]
-            bare, fed = (median(pair[side] for pair in rounds) for side in (0, 1))
-            result.rows.append({"write": name, "us/row without": bare, "us/row with": fed, "ratio": fed / bare})
+            bare, one, three = (median(each[side] for each in rounds) for side in range(len(tables)))
+            row: Row = {"write": name, "us/row without": bare, "with one key": one, "ratio": one / bare}
+            result.rows.append({**row, "with three keys": three, "three to one": three / one})
         return result
 
 
@@ -143,7 +163,7 @@ def poll_load(lab: Lab) -> Iterator[Table]:
 
         def totals() -> tuple[float, int, float]:
             polls = sum(proxy.gateway.status()["feed"]["polls"] for proxy in proxies)
-            return time.monotonic(), polls, lab.postgres.process.cpu_seconds()
+            return time.monotonic(), polls, sum(proxy.database_clock()() for proxy in proxies)
 
         def rates_since(before: tuple[float, int, float], state: str) -> Row:
             elapsed, polls, cpu = (now - then for now, then in zip(totals(), before, strict=True))
@@ -169,16 +189,18 @@ def key_checks(lab: Lab) -> Iterator[Table]:
     table = Table("POST /keys/check")
     for kind in ("integer", "uuid", "text"):
         with Shop(lab, key_kind=kind) as shop:
-            gateway = shop.bloomgate().gateway
+            proxy = shop.bloomgate()
+            gateway = proxy.gateway
             present = shop.keys[: KEYS_PER_CHECK // 2]
             body = {"keys": present + [shop.kind.absent() for _ in range(KEYS_PER_CHECK - len(present))]}
             results = gateway.post("/keys/check", body)["results"]
-            admin = Proxy("admin", gateway.admin_port, gateway.process, None)
+            admin = replace(proxy, name="admin", port=gateway.admin_port)
             headers = {"Host": gateway.config["admin"]["listen"], "Content-Type": "application/json"}
             post = partial(put_load, headers=headers, body=json.dumps(body).encode())
             loads = [post(admin, ["/keys/check"], lab.settings.seconds, 4) for _ in range(lab.settings.rounds)]
             right = "absent" not in results[: len(present)] and results.count("maybe") <= len(present) + 20
             right = right and not any(load.not_2xx or load.lost for load in loads)
             rate = median(load.rate for load in loads) * KEYS_PER_CHECK
-            table.rows.append({"keys": kind, "keys/s": rate, ANSWERS: RIGHT if right else "wrong or refused"})
+            row: Row = {"keys": kind, "keys/s": rate, DATABASE_CPU: median(load.database_cpu_us for load in loads)}
+            table.rows.append({**row, ANSWERS: RIGHT if right else "wrong or refused"})
     yield table

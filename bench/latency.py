@@ -14,7 +14,7 @@ from bench import traffic
 from bench.comparison import STALE_ROUTE
 from bench.lab import Lab
 from bench.load import TARGETS_PER_SECOND, Judge, put_load, worst
-from bench.results import ANSWERS, CPU, Row, Table
+from bench.results import ANSWERS, CPU, DATABASE_CPU, Row, Table
 from bench.shop import Proxy, Shop
 from testbed import Gateway
 from testbed.process import run
@@ -43,6 +43,7 @@ class Stopwatch:
         return {
             "req/s": median(load.rate for load in loads),
             CPU: median(load.cpu_us for load in loads),
+            DATABASE_CPU: median(load.database_cpu_us for load in loads),
             "p50 us": round(median(load.p50_us for load in loads)),
             "p99 us": round(median(load.p99_us for load in loads)),
             ANSWERS: worst([self._judge.verdict(self._proxy, self._targets, load, connections) for load in loads]),
@@ -90,7 +91,7 @@ def _stopwatches(shop: Shop, proxy: Proxy, kind: traffic.Traffic) -> Iterator[tu
 
 
 def _schedule_polls(shop: Shop, policy: int, priority: int) -> None:
-    for (pid,) in shop.database.execute("SELECT pid FROM pg_stat_activity WHERE query ^@ 'SELECT bloomgate.poll'"):
+    for (pid,) in shop.database.execute("SELECT pid FROM pg_stat_activity WHERE query ~ '^PREPARE bloomgate_poll'"):
         os.sched_setscheduler(pid, policy, os.sched_param(priority))
 
 
@@ -144,7 +145,10 @@ def flood_latency(lab: Lab) -> Iterator[Table]:
                     flooding = pool.submit(put_load, proxy, flood, length, connections, rate=capacity * 0.6)
                     busy = stopwatch.measure()
                 rate = flooding.result().rate
-                del quiet[CPU], busy[CPU]
+                # A request's own CPU cannot be told from the flood's.
+                for row, total_rate in ((quiet, float(quiet["req/s"])), (busy, float(busy["req/s"]) + rate)):
+                    for name in (CPU, DATABASE_CPU):
+                        row[name] = float(row[name]) * float(row["req/s"]) / total_rate
                 meanwhile = f"{rate:,.0f} absent IDs a second, {rate / capacity:.0%} of capacity"
                 yield Table(f"hot IDs during a flood: {proxy.name}, {priority}", _against(quiet, busy, meanwhile))
 

@@ -45,6 +45,10 @@ class Load:
     def cpu_us(self) -> float:
         return self.cpu_seconds / max(1, self.requests) * 1e6
 
+    @property
+    def database_cpu_us(self) -> float:
+        return self.database_cpu_seconds / max(1, self.requests) * 1e6
+
 
 class _Wrk(Resource):
     """One run of wrk, which ends by itself after `most_seconds`."""
@@ -74,24 +78,29 @@ class _Wrk(Resource):
             arguments = ["targets", "rest", "POST" if body else "GET", 1000 * connections / rate if rate else 0]
             self._proxy_clock = proxy.process.cpu_clock()
             self._cpu_before = self._proxy_clock()
+            self._proxy = proxy
             command = [*prefix, "wrk", *options, url, "--", *map(str, arguments)]
             # Between its turns wrk is stopped, and no other signal would end it if this program died.
             self._process = self.enter_context(Process(command, directory / "log", stop_signal=signal.SIGKILL))
 
     def let_connect(self) -> None:
+        self._database_clock = self._proxy.database_clock()
+        self._database_before = self._database_clock()
         self._gate.write(b"go")
 
     def result(self) -> Load:
         if self._process.wait(None) != 0:
             raise RuntimeError(f"wrk failed:\n{self._process.log}")
         cpu_seconds = self._proxy_clock() - self._cpu_before
-        return Load(**json.loads(self._process.log.splitlines()[-1]), cpu_seconds=cpu_seconds)
+        database_cpu_seconds = self._database_clock() - self._database_before
+        figures = json.loads(self._process.log.splitlines()[-1])
+        return Load(**figures, cpu_seconds=cpu_seconds, database_cpu_seconds=database_cpu_seconds)
 
     def await_word(self, word: str) -> None:
         self._process.wait_until(lambda: word in self._process.log, f"it said {word}", LONGEST_LAP_S)
 
-    def take_turn(self, seconds: float, database: Process) -> None:
-        database_clock = database.cpu_clock()
+    def take_turn(self, seconds: float) -> None:
+        database_clock = self._proxy.database_clock()
         began, database_before = time.monotonic(), database_clock()
         self._process.send_signal(signal.SIGCONT)
         time.sleep(seconds)
@@ -140,7 +149,6 @@ def put_load_in_turns(
     targets: Sequence[str],
     seconds: int,
     connections: int,
-    database: Process,
     headers: Mapping[str, str] = CURL_HEADERS,
     turn: float = TURN_S,
     rate: float | None = None,
@@ -161,7 +169,7 @@ def put_load_in_turns(
             for run in random.sample(runs, len(runs)):  # so that none always follows the same one
                 if number == 1:
                     run.let_connect()
-                run.take_turn(turn, database)
+                run.take_turn(turn)
                 if number == turns:
                     loads[run] = run.end_turns()
         return [loads[run] for run in runs]

@@ -7,6 +7,8 @@ Row = dict[str, str | float]
 
 PROXY = "proxy"
 CPU = "CPU us/req"
+DATABASE_CPU = "PostgreSQL us/req"
+DATABASE_SHARE = "PostgreSQL % of a core"
 ANSWERS = "answers"
 RIGHT = "right"
 

@@ -5,7 +5,7 @@ import ssl
 import string
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,10 +45,18 @@ class Proxy:
     process: Process
     tls: ssl.SSLContext | None
 
+    def database_clock(self) -> Callable[[], float]:
+        """Reads PostgreSQL's CPU time for this proxy's work."""
+        return lambda: 0.0
+
 
 @dataclass
 class Bloomgate(Proxy):
     gateway: Gateway
+    lab: Lab
+
+    def database_clock(self) -> Callable[[], float]:
+        return self.lab.database_clock(self.gateway)
 
 
 class _Template(string.Template):
@@ -82,7 +90,11 @@ class Shop(Resource):
         return Proxy(name, port, process, self.lab.authority.client_context() if self._tls else None)
 
     def bloomgate(
-        self, name: str = "bloomgate", route: dict[str, Any] | None = None, other_routes: int = 0, **settings: Any
+        self,
+        name: str = "bloomgate",
+        route: dict[str, Any] | None = None,
+        other_routes: Sequence[dict[str, Any]] = (),
+        **settings: Any,
     ) -> Bloomgate:
         """A protecting gateway with the defaults but for those given, and a Redis database of its own."""
         self._gateways += 1
@@ -91,14 +103,14 @@ class Shop(Resource):
             "upstream": f"http://{LOOPBACK}:{self._origin_port}",
             "redis": f"{self.lab.redis.url}/{self._gateways % 15 + 1}",
             "tls": self._identity.config if self._tls else None,
-            "routes": [*({**main, "path": f"/products-{n}/{{id}}"} for n in range(other_routes)), main],
+            "routes": [*({**main, **other} for other in other_routes), main],
             **settings,
         }
         gateway = self.enter_context(self.lab.gateway(self.database, config))
         gateway.start()
         gateway.wait_until_protecting(600)
         gateway.learn_404(f"/products/{self.kind.absent()}", route=-1)
-        return Bloomgate(name, gateway.port, gateway.process, gateway.tls, gateway)
+        return Bloomgate(name, gateway.port, gateway.process, gateway.tls, gateway, self.lab)
 
     def _create_products(self) -> None:
         rows = f"SELECT {self.kind.sql} AS id, n AS price FROM generate_series(1, %s) n"

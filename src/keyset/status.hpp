@@ -77,6 +77,8 @@ struct FeedStatus {
   std::uint64_t failed_polls = 0;
   std::uint64_t changes = 0;  // log rows applied
   std::optional<Duration> last_poll_age;
+  Duration round_trip = 0s;  // what a poll takes at present, and so the least that a request waits
+  std::string why_slow;      // set while that is over 100 ms, with what to do
   Histogram round_trips;
   std::uint64_t log_rows = 0;  // both as of a few seconds ago
   std::uint64_t log_bytes = 0;

@@ -15,7 +15,8 @@
 namespace bloomgate::postgres {
 namespace {
 
-// A name can come to mean another server while the old one stays up.
+// A name can come to mean another server while the old one stays up. So a session is replaced at this age, unless
+// a younger one has found the same server.
 constexpr Duration kLongestSession = 5min;
 constexpr Duration kShortestSession = 1s;  // on a server that is not the primary
 
@@ -40,8 +41,12 @@ class Destination {
 
   std::uint64_t moves() const { return moves_; }
 
-  std::uint64_t note(const std::string& server) {
+  // When the youngest session was opened that has said where it leads.
+  Instant confirmed() const { return confirmed_; }
+
+  std::uint64_t note(const std::string& server, Instant opened) {
     const std::lock_guard lock(mutex_);
+    confirmed_ = std::max(confirmed_.load(), opened);
     const auto before = std::exchange(server_, server);
     return before && *before != server ? ++moves_ : moves_.load();
   }
@@ -50,6 +55,7 @@ class Destination {
   std::mutex mutex_;
   std::optional<std::string> server_;
   std::atomic<std::uint64_t> moves_{0};
+  std::atomic<Instant> confirmed_;
 };
 
 }  // namespace
@@ -77,7 +83,9 @@ struct Connection::Impl {
     if (steady_now() >= deadline.load()) throw Outage("PostgreSQL did not answer in time");
   }
 
-  bool is_outdated() const { return moves != destination.moves() || steady_now() - opened > kLongestSession; }
+  bool is_outdated() const {
+    return moves != destination.moves() || steady_now() - std::max(opened, destination.confirmed()) > kLongestSession;
+  }
 
   void open() {
     throw_if_over();
@@ -88,6 +96,7 @@ struct Connection::Impl {
     ++number;
     opened = steady_now();
     was_primary = false;
+    note_progress();
     // Such a database holds any bytes, and one that is not UTF-8 must not fail a whole poll.
     const char* encoding = PQparameterStatus(session->handle(), "server_encoding");
     if (encoding != nullptr && std::string_view(encoding) == "SQL_ASCII") {
@@ -111,6 +120,10 @@ struct Connection::Impl {
       session.reset();
       throw_late();
     }
+    note_progress();
+  }
+
+  void note_progress() {
     if (renewal != 0s) deadline = steady_now() + renewal;
   }
 
@@ -159,9 +172,13 @@ void Connection::set_deadline(Instant deadline) {
   if (impl_->interrupted) impl_->alarm.move_to(steady_now());
 }
 
-void Connection::set_timeout_for_each_call(Duration timeout) {
+void Connection::renew_deadline_by(Duration timeout) {
   impl_->renewal = timeout;
-  impl_->deadline = steady_now() + timeout;
+}
+
+void Connection::set_timeout_for_each_call(Duration timeout) {
+  renew_deadline_by(timeout);
+  set_deadline(steady_now() + timeout);
 }
 
 void Connection::set_lock_timeout(std::chrono::milliseconds timeout) {
@@ -227,12 +244,8 @@ void Connection::drop_answers() {
   impl_->drop_answers();
 }
 
-bool Connection::has_answer() {
-  return impl_->session->has_answer();
-}
-
-int Connection::socket() const {
-  return impl_->session ? impl_->session->socket() : -1;
+bool Connection::await_answer(Duration patience) {
+  return impl_->session->await_answer(patience);
 }
 
 std::uint64_t Connection::session() const {
@@ -252,7 +265,7 @@ void Connection::require_primary() {
     row = run(std::string(kWhereAmI)).rows.at(0);
   }
   impl_->was_primary = is_primary(row);
-  impl_->moves = impl_->destination.note(impl_->was_primary ? row[2] : "");
+  impl_->moves = impl_->destination.note(impl_->was_primary ? row[2] : "", impl_->opened);
   if (row[0] == "t") {
     throw SetupError(
         "PostgreSQL is a standby, which has no change feed and may lag: connect to the primary, or set \"feed\": "

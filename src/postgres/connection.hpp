@@ -73,6 +73,9 @@ class Connection {
   // From any thread. It also applies to a call in progress.
   void set_deadline(Instant deadline);
   // From now on each answer sets the next deadline, so that work of many round trips can reach a distant server.
+  // Zero ends that.
+  void renew_deadline_by(Duration timeout);
+  // The same, starting with a whole `timeout`.
   void set_timeout_for_each_call(Duration timeout);
   // Becomes part of server_timeout().
   void set_lock_timeout(std::chrono::milliseconds timeout);
@@ -104,9 +107,8 @@ class Connection {
   Rows receive();
   std::size_t unanswered() const;
   void drop_answers();
-  // While one is owed: whether receive() has something to read. If not, socket() becomes readable first.
-  bool has_answer();
-  int socket() const;
+  // While one is owed: whether it began to arrive within `patience`, or the connection failed.
+  bool await_answer(Duration patience);
 
   // Differs for each session. Zero if the next transaction will open a new one.
   std::uint64_t session() const;

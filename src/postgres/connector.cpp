@@ -15,11 +15,17 @@ namespace {
 
 constexpr int kOldestServer = 130000;  // the first with xid8
 
-Handle open(const std::string& connection_string) {
+// For each host. A login over TLS takes seven round trips, so after an attempt that ran out of time the next gets more.
+constexpr std::chrono::seconds kConnectTimeout = 3s;
+constexpr std::chrono::seconds kLongConnectTimeout = 10s;
+
+Handle open(const std::string& connection_string, std::chrono::seconds timeout) {
+  const std::string seconds = std::to_string(timeout.count());
   // What precedes dbname is a default, and what follows it overrides the user's string.
   const std::array<const char*, 6> keywords{"connect_timeout", "fallback_application_name", "keepalives_idle",
                                             "dbname",          "client_encoding",           nullptr};
-  const std::array<const char*, 6> values{"3", "bloomgate", "30", connection_string.c_str(), "UTF8", nullptr};
+  const std::array<const char*, 6> values{seconds.c_str(),           "bloomgate", "30",
+                                          connection_string.c_str(), "UTF8",      nullptr};
   return Handle(PQconnectdbParams(keywords.data(), values.data(), 1));
 }
 
@@ -52,6 +58,7 @@ struct Connector::Shared {
   std::condition_variable changed;
   bool connecting = false;
   bool interrupted = false;
+  bool was_slow = false;
   Handle result;
 };
 
@@ -65,9 +72,12 @@ Handle Connector::connect(Instant deadline) {
   // A failure that nobody waited for is old news.
   if (PQstatus(shared_->result.get()) == CONNECTION_OK) return checked(std::move(shared_->result));
   if (!shared_->connecting) {
-    std::thread([shared = shared_] {
-      Handle handle = open(shared->connection_string);
+    std::thread([shared = shared_, timeout = shared_->was_slow ? kLongConnectTimeout : kConnectTimeout] {
+      const Instant began = steady_now();
+      Handle handle = open(shared->connection_string, timeout);
       const std::lock_guard done(shared->mutex);
+      // libpq counts in whole seconds, so it may give up one early.
+      shared->was_slow = steady_now() - began >= kConnectTimeout - 1s;
       shared->result = std::move(handle);
       shared->connecting = false;
       shared->changed.notify_all();

@@ -131,8 +131,7 @@ struct Feed::Impl {
     const std::string_view snapshot = take_until(heading, '\t');
     if (checked_plans.contains(heading) && can_rely_on_report(since) && rows.size() <= QuickPoll::kMaxRows) {
       if (snapshot == since.snapshot && since == cursor) return Poll{};
-      Poll poll = last.poll;
-      poll.cursor = {since.epoch, std::string(snapshot), Snapshot(snapshot).clock()};
+      Poll poll{true, {since.epoch, std::string(snapshot), Snapshot(snapshot).clock()}, last.poll.horizon};
       if (!reader.read(rows, since.snapshot, poll)) return poll;
     }
     plan = heading;
@@ -233,12 +232,13 @@ Poll Feed::poll(const Cursor& since, std::span<const Source> sources, Duration t
 }
 
 void Feed::send_ahead(Duration timeout) {
-  if (impl_->pace != Pace::normal || impl_->argument.empty() || !impl_->can_rely_on_report(impl_->cursor)) return;
-  impl_->connection.set_timeout_for_each_call(timeout);
+  Impl& feed = *impl_;
+  feed.connection.set_timeout_for_each_call(timeout);
   try {
-    impl_->quick.send(impl_->cursor.snapshot);
-  } catch (const Outage&) {
-    impl_->connection.abandon();  // poll() starts afresh, and reports what is wrong
+    const bool is_quick = feed.pace == Pace::normal && !feed.argument.empty() && feed.can_rely_on_report(feed.cursor);
+    if (!is_quick || !feed.quick.send(feed.cursor.snapshot)) feed.connection.drop_answers();
+  } catch (const std::exception&) {
+    feed.connection.abandon();  // poll() starts afresh, and reports what is wrong
   }
 }
 
@@ -246,12 +246,12 @@ std::size_t Feed::polls_ahead() const {
   return impl_->connection.unanswered();
 }
 
-bool Feed::has_answer() {
-  return impl_->connection.has_answer();
+bool Feed::await_answer(Duration patience) {
+  return impl_->connection.await_answer(patience);
 }
 
-int Feed::socket() const {
-  return impl_->connection.socket();
+void Feed::cancel_polls_ahead() {
+  if (polls_ahead() > 0) impl_->connection.abandon();
 }
 
 LogState Feed::replay(const Source& source, const Cursor& from, const Cursor& to, const ChangeHandler& on_change,

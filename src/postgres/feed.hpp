@@ -48,8 +48,8 @@ struct Poll {
   Cursor cursor;
   std::uint64_t horizon = 0;           // if the clock of `since` is below it, changes were pruned unseen
   std::string problem;                 // if set, trust nothing: a prepared transaction older than the epoch is open
-  std::vector<SourceState> states;     // one for each source asked about
-  std::vector<SourceChanges> changes;  // likewise
+  std::vector<SourceState> states;     // one for each source asked about; none if they are as last time
+  std::vector<SourceChanges> changes;  // one for each source
   std::vector<Message> messages;       // oldest first
 };
 
@@ -81,14 +81,14 @@ class Feed {
   // With other sources than last time, it always reports `moved`.
   Poll poll(const Cursor& since, std::span<const Source> sources, Duration timeout);
 
-  // Sends the next poll ahead, with the last one's cursor and sources, if that takes no waiting. Polls may overlap so:
-  // each call of poll() then gives what the oldest found, or something newer.
+  // Sends the next poll ahead, with the last one's cursor and sources, so that polls overlap. Each call of poll() then
+  // gives the oldest of them. It may instead drop them all, as this call may, and give something newer than any.
   void send_ahead(Duration timeout);
   // How many were sent ahead and are still to be given.
   std::size_t polls_ahead() const;
-  // While there are any: whether the oldest is arriving. If not, socket() becomes readable first.
-  bool has_answer();
-  int socket() const;
+  // While there are any: whether the oldest began to arrive within `patience`.
+  bool await_answer(Duration patience);
+  void cancel_polls_ahead();
 
   // Streams the source's changes that `to` sees and `from` does not. An empty `from` gives all that is retained.
   // Throws SetupError if the source has a problem.

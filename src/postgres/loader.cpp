@@ -86,7 +86,7 @@ class Load {
   }
 
  private:
-  void note_progress() { connection_.set_deadline(steady_now() + request_.silence_timeout); }
+  void note_progress() { connection_.set_timeout_for_each_call(request_.silence_timeout); }
 
   Result query(const std::string& sql) {
     note_progress();

@@ -25,8 +25,9 @@ constexpr std::size_t kMaxBatchWithQuery = 128;  // each brings a body
 // so the next waits a moment for them.
 constexpr Duration kPausePerSharer = 150us;
 constexpr Duration kLongestPause = 2ms;
-// Catches the schema changes that do not make the old SQL fail.
+// Catches the schema changes that do not make the old SQL fail. It is longer where making the query takes long.
 constexpr Duration kQueryLifetime = 5s;
+constexpr int kLifetimePerMaking = 20;
 // A query that waits for one table holds a connection that other routes need, and locks that a migration may need.
 // So it soon gives up, and its spec's lookups wait in the queue for another try.
 constexpr std::chrono::milliseconds kLockTimeout = 5ms;
@@ -45,6 +46,7 @@ struct Batch {
   SpecPointer spec;
   std::vector<Lookup> requests;
   std::function<void(Connection&)> listing;
+  bool is_retry = false;  // then it no longer counts as queued
 };
 
 // One task for each executor.
@@ -74,6 +76,7 @@ class Worker {
 
   // Leaves in the batch the lookups that a locked table kept from being answered.
   void serve(Batch& batch) {
+    connection_.renew_deadline_by(0s);
     if (batch.listing) return batch.listing(connection_);
     // The oldest sets the batch's deadline, so those with little time left would take the others down.
     const Instant soonest = steady_now() + timeout_ / 4;
@@ -119,9 +122,12 @@ class Worker {
       }
       queries_.erase(known);
     }
+    // That takes many round trips, which a distant server cannot answer within one timeout.
+    connection_.renew_deadline_by(timeout_);
+    const Instant began = steady_now();
     LookupQuery query(connection_, *spec);
-    const auto made =
-        queries_.emplace(spec, Prepared{std::move(query), now + kQueryLifetime, connection_.session()}).first;
+    const Instant expiry = began + std::max(kQueryLifetime, kLifetimePerMaking * (steady_now() - began));
+    const auto made = queries_.emplace(spec, Prepared{std::move(query), expiry, connection_.session()}).first;
     return made->second.query.run(connection_, keys);
   }
 
@@ -179,7 +185,7 @@ struct LookupPool::Impl {
     Batch batch = std::move(*place);
     queue.erase(place);
     if (!queue.empty()) wake.notify_one();
-    queued -= batch.requests.size();
+    if (!batch.is_retry) queued -= batch.requests.size();
     const auto sharers = static_cast<int>(batch.requests.size()) - 1;
     pause_until = steady_now() + std::min(sharers * kPausePerSharer, kLongestPause);
     return batch;
@@ -193,14 +199,15 @@ struct LookupPool::Impl {
       return;
     }
     locked[batch.spec.get()] = steady_now() + kPauseAfterLock;
-    queued += batch.requests.size();
+    batch.is_retry = true;
     queue.push_front(std::move(batch));
   }
 
   // Takes the request unless the queue is full.
   bool enqueue(SpecPointer spec, Lookup& request) {
     std::unique_lock lock(mutex);
-    if (queued >= options.max_queued) return false;
+    // Those that a lock holds up must leave room for the others.
+    if (queued * (locked.contains(spec.get()) ? 2 : 1) >= options.max_queued) return false;
     ++queued;
     request.deadline = steady_now() + options.timeout;
     Batch*& batch = filling[spec.get()];

@@ -35,7 +35,7 @@ class LookupPool {
     std::string connection_string;
     std::size_t connections = 4;
     std::size_t max_queued = 50'000;
-    Duration timeout = 2s;  // time in the queue included
+    Duration timeout = 2s;  // time in the queue included; the round trips that make a query each get it anew
   };
 
   using Done = std::function<void(LookupResult)>;

@@ -66,8 +66,10 @@ void QuickPoll::prepare() {
   }
 }
 
-void QuickPoll::send(const std::string& since) {
-  if (is_prepared() && route_ != Route::serializable) start(since);
+bool QuickPoll::send(const std::string& since) {
+  if (!is_prepared() || route_ == Route::serializable) return false;
+  start(since);
+  return true;
 }
 
 void QuickPoll::start(const std::string& since) {

@@ -23,8 +23,8 @@ class QuickPoll {
   // The connection must be owed no answer.
   void watch(std::span<const Binding> bindings);
 
-  // Sends it without waiting, even while earlier ones are unanswered. Does nothing if it would have to wait.
-  void send(const std::string& since);
+  // Sends it without waiting, even while earlier ones are unanswered. False if it would have to wait.
+  bool send(const std::string& since);
   // The oldest unanswered one, or else a new one.
   Rows take(const std::string& since);
 

@@ -1,6 +1,7 @@
 #include "postgres/session.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -152,8 +153,11 @@ Rows Session::receive() {
   return rows;
 }
 
-bool Session::has_answer() {
-  return PQisBusy(handle_) == 0 || PQconsumeInput(handle_) == 0 || PQisBusy(handle_) == 0;
+bool Session::await_answer(Duration patience) {
+  if (PQisBusy(handle_) == 0) return true;
+  pollfd readable{.fd = socket_, .events = POLLIN};
+  const timespec timeout{.tv_sec = patience / 1s, .tv_nsec = (patience % 1s) / 1ns};
+  return ppoll(&readable, 1, &timeout, nullptr) > 0;
 }
 
 bool Session::is_idle() const {

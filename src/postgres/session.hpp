@@ -26,8 +26,7 @@ class Session {
   void send(const Request& request);
   Rows receive();
   std::size_t unanswered() const { return unanswered_; }
-  // Whether the oldest answer has begun to arrive, or the connection has failed.
-  bool has_answer();
+  bool await_answer(Duration patience);
 
   // Connected, in no transaction, and owed no answer.
   bool is_idle() const;

@@ -1,6 +1,8 @@
-"""Changes that no trigger logs, seen through the real program."""
+"""Changes that no trigger logs, and a database that is far away, seen through the real program."""
 
 import subprocess
+
+import pytest
 
 from testbed import ROOT, Postgres, wait_until
 from testbed.postgres import postgres_program
@@ -58,3 +60,26 @@ def test_an_older_feed_is_not_believed_until_it_is_upgraded(start_gateway, datab
     gateway.install()
     gateway.wait_until_protecting()
     assert gateway.get("/products/500").status == 200
+
+
+@pytest.mark.parametrize("cause", ["latency", "delay"])
+def test_a_distant_or_slow_database_is_waited_for(start_gateway, postgres, database, relay, background, cause):
+    link = relay(postgres.port)
+    gateway = start_gateway(postgres=database.url_for(port=link.port), fence={"timeout_ms": 100})
+    gateway.get("/products/7")
+    setattr(link, cause, 0.3)
+    gateway.wait_for_log("far away or overloaded")
+    gateway.reset_counters()
+
+    def read_out_of_step(key):
+        database.execute("SELECT pg_sleep(%s)", key % 10 / 20)
+        return [gateway.get(f"/products/{each}").detail for each in (7, key)]
+
+    assert [done.result() for done in [background(read_out_of_step, key) for key in range(900, 910)]] == [
+        ["memory", "filter"]
+    ] * 10
+    assert gateway.events()["postgres_lookup"] == 0
+    database.execute("UPDATE products SET price = 8 WHERE id = 7")
+    assert gateway.get("/products/7").json()["price"] == 8
+    setattr(link, cause, 0)
+    gateway.wait_for_log("quickly again")

@@ -54,6 +54,7 @@ struct Follower {
   Counts poll() {
     Poll next = feed.poll(last.cursor, sources, kPatience);
     if (!next.moved) return {};
+    if (next.states.empty()) next.states = last.states;
     last = std::move(next);
     return counts(0);
   }
@@ -119,7 +120,11 @@ class DatabaseTest : public testing::Test {
 
   int server_version() { return std::stoi(admin.run("SHOW server_version_num")) / 10000; }
 
-  void wait_for_lock_waiter() { admin.wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)"); }
+  // On the server, since a lookup waits for only a few milliseconds at a time.
+  void wait_for_lock_waiter() {
+    admin.run(R"(SET LOCAL statement_timeout = '20s'; DO $$ BEGIN
+      WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.001); END LOOP; END $$)");
+  }
 
   PostgresServer& server;
   std::string database;

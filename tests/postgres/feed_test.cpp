@@ -74,6 +74,57 @@ TEST_F(FeedTest, DeliversEachChangeOnceWhateverTheOrderOfCommits) {
   EXPECT_EQ(admin.run("SELECT bloomgate.clock('" + end.snapshot + "')"), std::to_string(end.clock));
 }
 
+TEST_F(FeedTest, PollsThatOverlapDeliverEachChangeOnce) {
+  Follower follower = follow();
+  const auto send_ahead = [&] {
+    follower.feed.send_ahead(kPatience);
+    ASSERT_TRUE(follower.feed.await_answer(kPatience));
+  };
+  SqlSession slow(url("app"));
+  slow.run("BEGIN; INSERT INTO products VALUES (1)");
+  app.run("INSERT INTO products VALUES (2)");
+  send_ahead();
+  slow.run("COMMIT");
+  app.run("INSERT INTO products VALUES (3)");
+  send_ahead();
+  send_ahead();
+  ASSERT_EQ(follower.feed.polls_ahead(), 3U);
+  Counts delivered;
+  do {
+    for (const auto& [key, count] : follower.poll()) delivered[key] += count;
+  } while (follower.feed.polls_ahead() > 0);
+  EXPECT_EQ(delivered, (Counts{{"1", 1}, {"2", 1}, {"3", 1}}));
+
+  const std::uint64_t fingerprint = follower.state().fingerprint;
+  app.run("TRUNCATE products");
+  send_ahead();
+  send_ahead();
+  EXPECT_NE(follower.state().fingerprint, fingerprint);
+  EXPECT_EQ(follower.feed.polls_ahead(), 0U);
+}
+
+TEST_F(FeedTest, WritesAndUnrelatedMigrationsLeadToNoWalkOfTheCatalog) {
+  Follower follower = follow();
+  // Autovacuum may have the poll planned again now and then.
+  int walks = 0;
+  for (int n = 0; n < 20; ++n) {
+    app.run(fmt::format("INSERT INTO products VALUES ({0}); CREATE TABLE other{0} ()", n));
+    const Poll poll = follower.feed.poll(follower.last.cursor, follower.sources, kPatience);
+    ASSERT_EQ(poll.changes.at(0).changes.size(), 1U);
+    follower.last.cursor = poll.cursor;
+    walks += poll.states.empty() ? 0 : 1;
+  }
+  EXPECT_LE(walks, 3);
+}
+
+TEST_F(FeedTest, ALockedTableHoldsUpNoPoll) {
+  Follower follower = follow();
+  app.run("INSERT INTO products VALUES (1)");
+  app.run("BEGIN; LOCK products");
+  EXPECT_EQ(follower.poll(), (Counts{{"1", 1}}));
+  EXPECT_EQ(Follower(url(), {kProducts}).state().problem, "");
+}
+
 TEST_F(FeedTest, GivesTheSameKeysAsTheLoaderForAnyText) {
   app.run("CREATE TABLE tags (owner uuid, tag text)");
   const std::vector<Source> sources{{"tags", {"tag"}}, {"tags", {"owner", "tag"}}, {"tags", {}}};

@@ -180,7 +180,9 @@ TEST_F(OutageTest, EverythingWorksThroughPgBouncerAndARestartBehindItIsSeen) {
   LookupPool pool({.connection_string = pooled, .timeout = kPatience});
   for (std::size_t id = 1; id <= 5; ++id) {
     writer.run(fmt::format("INSERT INTO products VALUES ({})", id));
+    for (std::size_t ahead = 1; ahead < id; ++ahead) follower.feed.send_ahead(kPatience);
     EXPECT_EQ(follower.poll(), (Counts{{std::to_string(id), 1}}));
+    while (follower.feed.polls_ahead() > 0) EXPECT_THAT(follower.poll(), IsEmpty());
     EXPECT_EQ(ask(pool, products, std::to_string(id)).get().status, Status::found);
     EXPECT_EQ(load_keys(pooled, {.sources = {kProducts}}).size(), id);
   }

@@ -32,22 +32,35 @@ bool PollBoard::pause(Instant until) {
   return !woken_.wait_until(lock, until, [this] { return closed_; });
 }
 
+// A request waits for the poll before its own, and its own takes a further round trip or two after a schema change.
+void PollBoard::set_round_trip(Duration round_trip) {
+  timeout_.store(least_timeout_ + 4 * round_trip, std::memory_order_relaxed);
+}
+
 void PollBoard::start(Instant now) {
+  unfinished_.push_back(now);
   // In this order, whoever sees the new number and asks for the next poll gets one.
   requested_ = false;
-  overdue_at_ = now + timeout_;
+  overdue_at_ = unfinished_.front() + timeout();
   ++started_;
 }
 
-void PollBoard::finish(bool succeeded) {
-  const std::uint64_t poll = started_;
-  if (succeeded) {
-    proven_start_ = overdue_at_.load() - timeout_;
-    proven_ = poll;
-  }
-  up_ = succeeded;
-  overdue_at_ = Instant::max();
+void PollBoard::succeed(std::size_t left) {
+  for (; unfinished_.size() > left; unfinished_.pop_front()) proven_start_ = unfinished_.front();
+  proven_ = started_ - left;
+  up_ = true;
+  wake_ports();
+}
 
+void PollBoard::fail() {
+  unfinished_.clear();
+  up_ = false;
+  wake_ports();
+}
+
+void PollBoard::wake_ports() {
+  overdue_at_ = unfinished_.empty() ? Instant::max() : unfinished_.front() + timeout();
+  const std::uint64_t poll = started_ - unfinished_.size();
   const std::lock_guard lock(ports_mutex_);
   for (Port* port : ports_) {
     if (port->awaits <= port->told) continue;
@@ -65,7 +78,7 @@ void PollBoard::close() {
 }
 
 void PollBoard::dismiss() {
-  finish(false);
+  fail();
   const std::lock_guard lock(ports_mutex_);
   ports_.clear();
 }

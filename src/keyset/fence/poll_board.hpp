@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -11,7 +12,8 @@
 
 namespace bloomgate::keyset {
 
-// Where fences ask for polls and learn of their results. Polls are numbered from 1.
+// Where fences ask for polls and learn of their results. Polls are numbered from 1. They may overlap, and end
+// in order.
 class PollBoard {
  public:
   // One fence's place on the board.
@@ -21,7 +23,7 @@ class PollBoard {
     std::uint64_t told = 0;                // the poller's own
   };
 
-  explicit PollBoard(Duration timeout) : timeout_(timeout) {}
+  explicit PollBoard(Duration timeout) : least_timeout_(timeout), timeout_(timeout) {}
 
   // For fences, from any thread.
   void join(Port& port);
@@ -30,7 +32,8 @@ class PollBoard {
   void request();
   void note_released(std::size_t waiters) { released_.fetch_add(waiters, std::memory_order_relaxed); }
 
-  Duration timeout() const { return timeout_; }
+  // How long a request may wait: the configured time, beyond what the database's distance accounts for.
+  Duration timeout() const { return timeout_.load(std::memory_order_relaxed); }
   std::uint64_t next() const { return started_ + 1; }
   bool is_polling() const { return overdue_at_.load() != Instant::max(); }
   bool is_up() const { return up_; }
@@ -42,8 +45,15 @@ class PollBoard {
   // For the poller. Both return false once the board is closed.
   bool await_request(Instant until);
   bool pause(Instant until);
+  bool is_requested() const { return requested_; }
+  void set_round_trip(Duration round_trip);
   void start(Instant now);
-  void finish(bool succeeded);
+  // When each unfinished poll began, oldest first.
+  const std::deque<Instant>& unfinished() const { return unfinished_; }
+  // All but the newest `left` have succeeded.
+  void succeed(std::size_t left);
+  // All have failed.
+  void fail();
   // How many have left a fence since the last call.
   std::size_t take_released() { return released_.exchange(0, std::memory_order_relaxed); }
 
@@ -53,13 +63,17 @@ class PollBoard {
   void dismiss();
 
  private:
-  const Duration timeout_;
+  void wake_ports();
+
+  const Duration least_timeout_;
+  std::deque<Instant> unfinished_;  // the poller's own
 
   // Written only by the poller, a few times for each poll, and read for each request.
   alignas(64) std::atomic<std::uint64_t> started_{0};
   std::atomic<std::uint64_t> proven_{0};
   std::atomic<Instant> proven_start_{Instant::min()};
   std::atomic<Instant> overdue_at_{Instant::max()};
+  std::atomic<Duration> timeout_;
   std::atomic<bool> up_{false};
 
   alignas(64) std::atomic<bool> requested_{false};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/published.hpp"
+#include "keyset/fence/pacer.hpp"
 #include "keyset/fence/poll_board.hpp"
 #include "keyset/follow/follower.hpp"
 #include "keyset/status.hpp"
@@ -48,14 +49,18 @@ class Poller {
   void run();
   void take_inbox();
   Duration attempt();
-  bool poll_and_apply();
+  void start_poll();
+  void overlap_until_answered();
+  bool poll_and_apply(bool is_overlapped);
+  void note_answer(Duration took, bool overlapped);
   void report(Failure failure);
+  void fail_polls();
   void finish_tasks(const std::string& failure, Instant now);
 
-  const double polls_per_second_;
   const Duration poll_timeout_;
   const std::shared_ptr<PollBoard> board_;
   postgres::Feed feed_;
+  Pacer pacer_;
   Follower follower_;
   const std::function<void()> on_news_;
   std::vector<Task> tasks_;
@@ -65,9 +70,12 @@ class Poller {
   std::vector<Task> new_tasks_;
   std::optional<Watches> new_watches_;
   bool stopped_ = false;
+  std::atomic<bool> has_mail_{false};
 
   std::atomic<bool> in_use_{false};
   Published<Failure> failure_;
+  std::atomic<Duration> round_trip_{0s};
+  std::atomic<bool> is_slow_{false};
   Counter polls_;
   Counter failed_polls_;
   Counter changes_;

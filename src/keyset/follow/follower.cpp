@@ -94,7 +94,7 @@ void Follower::take_in(const postgres::Poll& poll, Instant now) {
     if (poll.cursor.epoch != cursor_.epoch) change_index_ = std::make_shared<ChangeIndex>(poll.cursor.epoch);
     problem_ = poll.problem;
     for (auto& [source, table] : tables_) {
-      observe(source, table, poll, !gap.empty(), now);
+      if (!poll.states.empty()) observe(source, table, poll, !gap.empty(), now);
       mark_touched(source, table, poll, now);
     }
     // Before any filter is written, since one that may lack rows must not be mistaken for one that only lags.
