@@ -104,6 +104,14 @@ BEGIN
 END
 $$;
 
+-- The same news for a statement that may give no rows: the client gets a notice.
+CREATE OR REPLACE FUNCTION bloomgate.announce_plan() RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  RAISE INFO 'planned';
+  RETURN true;
+END
+$$;
+
 -- The feed's state and what is new since a snapshot, all as of one snapshot. The first row's key has these lines:
 --   format, server, read-only, snapshot, epoch, horizon, a prepared transaction from before the epoch
 --   fingerprint, layout   for each source

@@ -257,6 +257,12 @@ ServerFacts Connection::server() {
   return {PQserverVersion(impl_->session->handle()), PQbackendPID(impl_->session->handle())};
 }
 
+std::string Connection::news() const {
+  const Session* session = impl_->session.get();
+  const char* read_only = session ? PQparameterStatus(session->handle(), "default_transaction_read_only") : nullptr;
+  return read_only == nullptr ? "" : fmt::format("{} {} {}", impl_->number, session->notices(), read_only);
+}
+
 void Connection::require_primary() {
   const auto is_primary = [](const Row& row) { return row[0] != "t" && row[1] != "t"; };
   Row row = run(std::string(kWhereAmI)).rows.at(0);

@@ -43,6 +43,7 @@ class Rows {
   explicit Rows(pg_result* result);
 
   int size() const;
+  int columns() const;
   // NULL reads as empty.
   std::string_view at(int row, int column) const;
 
@@ -113,6 +114,9 @@ class Connection {
   // Differs for each session. Zero if the next transaction will open a new one.
   std::uint64_t session() const;
   ServerFacts server();
+  // Differs once the server has sent a notice, has been made read-only, or is reached by another session.
+  // Empty before PostgreSQL 14, which does not announce the second.
+  std::string news() const;
 
   // Throws SetupError on a standby, and on a server that has been made read-only. If the server differs from the one
   // that was last seen, all other connections with this connection string open new sessions.

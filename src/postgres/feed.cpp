@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "base/text.hpp"
@@ -23,7 +22,6 @@ namespace {
 constexpr std::uint64_t kPruneBatch = 200'000;
 constexpr std::string_view kStatementTimeout = "57014";
 constexpr int kMaxAttempts = 20;
-constexpr std::size_t kMaxCheckedPlans = 1000;
 // Some mends, such as a grant, alter no watched table. Nor does a direct write to the catalog.
 constexpr Duration kProblemRecheck = 1s;
 constexpr Duration kCatalogRecheck = 30s;
@@ -61,8 +59,8 @@ struct Feed::Impl {
   Cursor cursor;
 
   Report last;  // without its changes
-  std::set<std::string, std::less<>> checked_plans;
   Instant next_report;
+  bool is_report_due = false;
   Pace pace = Pace::normal;
 
   explicit Impl(std::string connection_string) : connection(std::move(connection_string)) {}
@@ -105,7 +103,6 @@ struct Feed::Impl {
     connection.drop_answers();
     reader = LogReader(bindings);
     quick.watch(bindings);
-    checked_plans.clear();
     argument = sources_argument(bindings);
   }
 
@@ -121,21 +118,17 @@ struct Feed::Impl {
   // Whether the last report still says all that the log does not, if nothing was altered.
   bool can_rely_on_report(const Cursor& since) const {
     return since.epoch != 0 && since.epoch == cursor.epoch && since.clock <= cursor.clock &&
-           last.poll.problem.empty() && steady_now() < next_report;
+           last.poll.problem.empty() && !is_report_due && steady_now() < next_report;
   }
 
-  // Nothing if it takes a report. `plan` is then what that report will vouch for.
-  std::optional<Poll> try_quickly(const Cursor& since, std::string& plan) {
-    const Rows rows = quick.take(since.epoch == 0 ? "" : since.snapshot);
-    std::string_view heading = rows.at(0, 3);
-    const std::string_view snapshot = take_until(heading, '\t');
-    if (checked_plans.contains(heading) && can_rely_on_report(since) && rows.size() <= QuickPoll::kMaxRows) {
-      if (snapshot == since.snapshot && since == cursor) return Poll{};
-      Poll poll{true, {since.epoch, std::string(snapshot), Snapshot(snapshot).clock()}, last.poll.horizon};
-      if (!reader.read(rows, since.snapshot, poll)) return poll;
-    }
-    plan = heading;
-    return std::nullopt;
+  // Nothing if it takes a report.
+  std::optional<Poll> try_quickly(const Cursor& since) {
+    const QuickPoll::Answer answer = quick.take(since.epoch == 0 ? "" : since.snapshot);
+    if (answer.needs_report || !can_rely_on_report(since)) return std::nullopt;
+    if (answer.snapshot.empty() || (answer.snapshot == since.snapshot && since == cursor)) return Poll{};
+    Poll poll{true, {since.epoch, answer.snapshot, Snapshot(answer.snapshot).clock()}, last.poll.horizon};
+    if (reader.read(answer.rows, answer.first_row, since.snapshot, poll)) return std::nullopt;
+    return poll;
   }
 
   Rows ask_for_report(const Cursor& since, Pace before) {
@@ -160,7 +153,7 @@ struct Feed::Impl {
   }
 
   // Nothing if a fingerprint has changed, so that a source must be bound again.
-  std::optional<Poll> try_report(const Cursor& since, const std::string& plan, Pace before) {
+  std::optional<Poll> try_report(const Cursor& since, Pace before) {
     const Rows rows = ask_for_report(since, before);
     Report report = parse_report(rows.at(0, 3), bindings.size());
     if (!check_server(report)) return std::nullopt;
@@ -177,12 +170,13 @@ struct Feed::Impl {
     }
     if (argument.empty()) return std::nullopt;
 
-    if (report.poll.cursor.epoch != cursor.epoch || checked_plans.size() >= kMaxCheckedPlans) checked_plans.clear();
-    if (plan.starts_with(report.server + ' ')) checked_plans.insert(plan);
+    if (report.poll.cursor.epoch != cursor.epoch) quick.forget_reports();
+    quick.note_report(report.server);
+    is_report_due = false;
     next_report = std::min(next_report, steady_now() + (has_problem ? kProblemRecheck : kCatalogRecheck));
     last = std::move(report);
     Poll poll = last.poll;
-    reader.read(poll.cursor.epoch == since.epoch ? rows : Rows(), {}, poll);
+    reader.read(poll.cursor.epoch == since.epoch ? rows : Rows(), 1, {}, poll);
     return poll;
   }
 
@@ -192,15 +186,14 @@ struct Feed::Impl {
     for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
       if (steady_now() >= next_report) {
         if (!argument.empty()) recheck_problems();
-        checked_plans.clear();
+        is_report_due = true;
         next_report = Instant::max();
       }
       if (argument.empty()) bind_sources();
       pace = Pace::failed;
       std::optional<Poll> poll;
-      std::string plan;
       try {
-        if (before == Pace::normal) poll = try_quickly(since, plan);
+        if (before == Pace::normal) poll = try_quickly(since);
       } catch (const ConnectionLost&) {  // perhaps while it was idle
         if (!std::exchange(may_repeat, false)) throw;
         continue;
@@ -209,7 +202,7 @@ struct Feed::Impl {
         forget_bindings();
         continue;
       }
-      if (!poll) poll = try_report(since, plan, before);
+      if (!poll) poll = try_report(since, before);
       if (!poll) continue;
       pace = Pace::normal;
       if (poll->moved) cursor = poll->cursor;
@@ -229,6 +222,10 @@ Poll Feed::poll(const Cursor& since, std::span<const Source> sources, Duration t
     impl_->argument.clear();
   }
   return impl_->within(timeout, [&] { return impl_->poll(since); });
+}
+
+void Feed::let_cursor_lag(bool may_lag) {
+  impl_->quick.allow_brief(may_lag);
 }
 
 void Feed::send_ahead(Duration timeout) {

@@ -42,7 +42,8 @@ struct SourceChanges {
 };
 
 struct Poll {
-  // If false, nothing has committed since `since`, all that the previous poll said holds, and the rest is empty.
+  // If false, nothing has been logged or altered since `since`, all that the previous poll said holds, and the rest is
+  // empty.
   bool moved = false;
   // With epoch 0, call reseed(). With an epoch other than that of `since`, no changes or messages are given.
   Cursor cursor;
@@ -80,6 +81,9 @@ class Feed {
   // One round trip, or a few after a schema change. Pass the last poll's cursor, or an empty one to get no changes.
   // With other sources than last time, it always reports `moved`.
   Poll poll(const Cursor& since, std::span<const Source> sources, Duration timeout);
+
+  // While this is on, a poll that finds nothing new in the log may say that nothing moved. That makes it cheaper.
+  void let_cursor_lag(bool may_lag);
 
   // Sends the next poll ahead, with the last one's cursor and sources, so that polls overlap. Each call of poll() then
   // gives the oldest of them. It may instead drop them all, as this call may, and give something newer than any.

@@ -119,9 +119,9 @@ void LogReader::mark_overflow(std::int64_t table, Poll& poll) const {
   }
 }
 
-bool LogReader::read(const Rows& rows, std::string_view seen, Poll& poll) {
+bool LogReader::read(const Rows& rows, int first_row, std::string_view seen, Poll& poll) {
   poll.changes.assign(sources_, {});
-  if (rows.size() <= 1) return false;
+  if (rows.size() <= first_row) return false;
   const Handler keep = [&](std::size_t source, std::string_view key, int count) {
     auto& changes = poll.changes[source].changes;
     // Saying the same again adds nothing, and is all that a source without columns ever says.
@@ -131,7 +131,7 @@ bool LogReader::read(const Rows& rows, std::string_view seen, Poll& poll) {
   const Snapshot known(seen);
   std::multimap<std::uint64_t, std::string_view> messages;
   bool is_state_written = false;
-  for (int row = 1; row < rows.size(); ++row) {
+  for (int row = first_row; row < rows.size(); ++row) {
     const auto xid = parse_number<std::uint64_t>(rows.at(row, 0));
     const std::int64_t table = parse_number<std::int64_t>(rows.at(row, 1)).value_or(kStateWritten);
     if (!xid) {

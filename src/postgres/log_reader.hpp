@@ -27,9 +27,9 @@ class LogReader {
 
   void read_row(std::int64_t table, int delta, std::string_view records, const Handler& on_change);
 
-  // Sets the poll's changes and messages from all but the first row, leaving out transactions that the snapshot `seen`
+  // Sets the poll's changes and messages from `first_row` on, leaving out transactions that the snapshot `seen`
   // sees. Returns whether one of the others wrote the feed's state.
-  bool read(const Rows& rows, std::string_view seen, Poll& poll);
+  bool read(const Rows& rows, int first_row, std::string_view seen, Poll& poll);
 
  private:
   struct Key {

@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <set>
-
 #include "base/hash.hpp"
+#include "postgres/snapshot.hpp"
 #include "postgres/sql_text.hpp"
 
 namespace bloomgate::postgres {
@@ -13,11 +12,27 @@ namespace {
 
 constexpr std::string_view kNoSuchStatement = "26000";
 
-// The planner drops the CASE, but only after it has noted that the plan depends on all that the CASE names.
-constexpr std::string_view kStatement = R"(
+constexpr int kMaxRows = 4096;
+constexpr std::size_t kMaxCheckedPlans = 1000;
+
+// The brief statement reads from the oldest transaction that was open. So it gives some rows twice, and steps over
+// those of open transactions each time. These limits keep that cheap.
+constexpr Duration kLongestLag = 100ms;
+constexpr Duration kLongTransaction = 20ms;
+constexpr int kMaxReread = 64;
+
+// The planner drops each CASE, but only after it has noted that the plan depends on all that the CASE names.
+// In the first row, all that follows the snapshot stays the same only while nothing was altered.
+constexpr std::string_view kWhole = R"(
   SELECT NULL::xid8, NULL::bigint, NULL::smallint, concat(pg_current_snapshot(), E'\t', bloomgate.plan_id(), ' ',
     current_setting('default_transaction_read_only'){}, CASE WHEN false THEN ARRAY[{}]::text END)
   UNION ALL SELECT * FROM bloomgate.changes($1::pg_snapshot, pg_current_snapshot()) LIMIT {})";
+
+constexpr std::string_view kBrief = R"(
+  SELECT xid, source, delta, bloomgate.sendable(key), pg_current_snapshot() FROM bloomgate.change_log
+  WHERE xid >= $1::xid8 AND xid < pg_snapshot_xmax(pg_current_snapshot())
+    AND bloomgate.announce_plan() AND CASE WHEN false THEN ARRAY[{}] IS NULL ELSE true END LIMIT {})";
+constexpr int kSnapshotColumn = 4;
 
 // A pooler gives its clients process IDs of its own. REPEATABLE READ takes the snapshot before the plan is checked,
 // so no row is ever read under a plan that was outdated when the row was written.
@@ -41,9 +56,11 @@ void QuickPoll::watch(std::span<const Binding> bindings) {
   std::vector<std::string> lookups;
   lookups.reserve(names.size());
   for (const std::string& name : names) lookups.push_back(fmt::format("to_regclass({})::oid", literal(name)));
-  statement_ = fmt::format(kStatement, names.empty() ? "" : fmt::format(", ARRAY[{}]", fmt::join(lookups, ", ")),
-                           fmt::join(objects, ", "), kMaxRows + 1);
-  id_ = fmt::format("{:016x}", hash64(statement_));
+  whole_ = fmt::format(kWhole, names.empty() ? "" : fmt::format(", ARRAY[{}]", fmt::join(lookups, ", ")),
+                       fmt::join(objects, ", "), kMaxRows + 1);
+  brief_ = names.empty() ? fmt::format(kBrief, fmt::join(objects, ", "), kMaxRows + 1) : "";
+  id_ = fmt::format("{:016x}", hash64(whole_));
+  forget_reports();
   session_ = 0;
 }
 
@@ -55,10 +72,8 @@ void QuickPoll::prepare() {
     route_ = row[1] != "0" ? Route::direct : row[0] == "serializable" ? Route::serializable : Route::pooled;
     if (connection_.session() != session) continue;
     if (route_ == Route::direct) {
-      connection_.run("DEALLOCATE ALL; PREPARE bloomgate_poll AS " + statement_);
-      request_ = {.statement = "bloomgate_poll", .is_prepared = true};
-    } else {
-      request_ = {.statement = fmt::format("SELECT * FROM bloomgate.run_prepared('{}', $1)", id_)};
+      connection_.run(fmt::format("DEALLOCATE ALL; PREPARE bloomgate_poll AS {}; {}", whole_,
+                                  brief_.empty() ? "" : "PREPARE bloomgate_brief_poll AS " + brief_));
     }
     if (connection_.session() != session) continue;
     session_ = session;
@@ -72,32 +87,76 @@ bool QuickPoll::send(const std::string& since) {
   return true;
 }
 
-void QuickPoll::start(const std::string& since) {
-  request_.parameter = since;
-  connection_.send(request_);
+bool QuickPoll::suits_brief(const std::string& since) const {
+  if (!is_brief_allowed_ || brief_.empty() || since.empty() || checked_news_.empty()) return false;
+  return steady_now() < brief_until_;
 }
 
-Rows QuickPoll::take(const std::string& since) {
+void QuickPoll::start(const std::string& since) {
+  if (route_ != Route::direct) {
+    connection_.send({fmt::format("SELECT * FROM bloomgate.run_prepared('{}', $1)", id_), false, since});
+  } else if (suits_brief(since)) {
+    connection_.send({"bloomgate_brief_poll", true, since.substr(0, since.find(':'))});
+  } else {
+    connection_.send({"bloomgate_poll", true, since});
+  }
+}
+
+Rows QuickPoll::receive(const std::string& since) {
   if (connection_.unanswered() == 0 && !is_prepared()) prepare();
-  Rows rows;
+  if (route_ == Route::serializable) return run_pooled(since, false);
+  if (connection_.unanswered() == 0) start(since);
   try {
-    if (route_ == Route::serializable) {
-      rows = run_pooled(since, false);
-    } else {
-      if (connection_.unanswered() == 0) start(since);
-      rows = connection_.receive();
-    }
+    return connection_.receive();
   } catch (const Refusal& refusal) {
     if (refusal.sqlstate == kNoSuchStatement) may_be_direct_ = false;
     throw;
   }
-  return rows.size() > 0 ? rows : run_pooled(since, true);
+}
+
+QuickPoll::Answer QuickPoll::take(const std::string& since) {
+  Answer answer{.rows = receive(since)};
+  if (answer.rows.columns() > kSnapshotColumn) {
+    if (answer.rows.size() > 0) answer.snapshot = answer.rows.at(0, kSnapshotColumn);
+    answer.needs_report = connection_.news() != checked_news_;
+  } else {
+    if (answer.rows.size() == 0) answer.rows = run_pooled(since, true);
+    std::string_view heading = answer.rows.at(0, 3);
+    answer.first_row = 1;
+    answer.snapshot = take_until(heading, '\t');
+    answer.needs_report = !checked_plans_.contains(heading);
+    if (answer.needs_report) last_plan_ = heading;
+  }
+  answer.needs_report |= answer.rows.size() > kMaxRows;
+  if (!answer.snapshot.empty()) note_snapshot(answer.snapshot, answer.rows.size());
+  return answer;
+}
+
+void QuickPoll::note_snapshot(const std::string& snapshot, int rows) {
+  const Snapshot parsed(snapshot);
+  const Instant now = steady_now();
+  if (xmin_ != parsed.xmin() || parsed.span() == 0) xmin_since_ = now;
+  xmin_ = parsed.xmin();
+  const bool is_cheap = rows <= kMaxReread && parsed.span() <= kMaxReread && now - xmin_since_ < kLongTransaction;
+  brief_until_ = is_cheap ? now + kLongestLag : Instant();
+}
+
+void QuickPoll::note_report(const std::string& server) {
+  if (checked_plans_.size() >= kMaxCheckedPlans) checked_plans_.clear();
+  if (last_plan_.starts_with(server + ' ')) checked_plans_.insert(last_plan_);
+  last_plan_.clear();
+  checked_news_ = connection_.news();
+}
+
+void QuickPoll::forget_reports() {
+  checked_plans_.clear();
+  checked_news_.clear();
 }
 
 Rows QuickPoll::run_pooled(const std::string& since, bool with_statement) {
   return connection_.query(fmt::format("{}SELECT * FROM bloomgate.run_prepared('{}', nullif({}, ''), {})",
                                        connection_.limits(), id_, literal(since),
-                                       with_statement ? literal(statement_) : "NULL"));
+                                       with_statement ? literal(whole_) : "NULL"));
 }
 
 }  // namespace bloomgate::postgres

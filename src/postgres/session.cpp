@@ -63,6 +63,10 @@ int Rows::size() const {
   return PQntuples(result_.get());
 }
 
+int Rows::columns() const {
+  return PQnfields(result_.get());
+}
+
 std::string_view Rows::at(int row, int column) const {
   return {PQgetvalue(result_.get(), row, column), static_cast<std::size_t>(PQgetlength(result_.get(), row, column))};
 }
@@ -76,7 +80,7 @@ Session::Session(Handle handle) : handle_(handle.get()) {
   if (socket_ = fcntl(PQsocket(handle_), F_DUPFD_CLOEXEC, 0); socket_ < 0) throw Outage("out of file descriptors");
   PQsetErrorVerbosity(handle_, PQERRORS_TERSE);
   PQsetNoticeProcessor(
-      handle_, [](void*, const char*) {}, nullptr);
+      handle_, [](void* count, const char*) { ++*static_cast<std::uint64_t*>(count); }, &notices_);
 }
 
 Session::~Session() {

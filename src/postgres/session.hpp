@@ -30,6 +30,7 @@ class Session {
 
   // Connected, in no transaction, and owed no answer.
   bool is_idle() const;
+  std::uint64_t notices() const { return notices_; }
   PGconn* handle() const { return handle_; }
   // Our own copy: libpq closes its one on failure, and the number may then be another's.
   int socket() const { return socket_; }
@@ -43,6 +44,7 @@ class Session {
   std::unique_ptr<Client> client_;
   int socket_ = -1;
   std::size_t unanswered_ = 0;
+  std::uint64_t notices_ = 0;
 };
 
 }  // namespace bloomgate::postgres

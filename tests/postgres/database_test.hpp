@@ -48,7 +48,10 @@ struct Follower {
   std::vector<Source> sources;
   Poll last;
 
-  Follower(const std::string& url, std::vector<Source> followed) : feed(url), sources(std::move(followed)) { poll(); }
+  Follower(const std::string& url, std::vector<Source> followed) : feed(url), sources(std::move(followed)) {
+    feed.let_cursor_lag(true);
+    poll();
+  }
 
   // Returns each touched key of the first source, with its net count.
   Counts poll() {

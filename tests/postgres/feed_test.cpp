@@ -117,6 +117,28 @@ TEST_F(FeedTest, WritesAndUnrelatedMigrationsLeadToNoWalkOfTheCatalog) {
   EXPECT_LE(walks, 3);
 }
 
+TEST_F(FeedTest, PollsInQuickSuccessionMissNoAlteration) {
+  Follower follower = follow();
+  for (int round = 0; round < 10; ++round) {
+    for (int poll = 0; poll < 3; ++poll) follower.poll();
+    const SourceState before = follower.state();
+    app.run(round % 2 == 0 ? "TRUNCATE products" : fmt::format("ALTER TABLE products ADD extra{} int", round));
+    const SourceState after = follower.state();
+    EXPECT_TRUE(after.fingerprint != before.fingerprint || after.layout != before.layout) << round;
+  }
+}
+
+TEST_F(FeedTest, TheCursorKeepsUpWithUnwatchedCommitsUnlessItMayLag) {
+  Follower follower = follow();
+  follower.feed.let_cursor_lag(false);
+  for (int round = 0; round < 5; ++round) {
+    const std::uint64_t before = follower.last.cursor.clock;
+    app.run("SELECT pg_current_xact_id()");
+    follower.poll();
+    EXPECT_GT(follower.last.cursor.clock, before);
+  }
+}
+
 TEST_F(FeedTest, ALockedTableHoldsUpNoPoll) {
   Follower follower = follow();
   app.run("INSERT INTO products VALUES (1)");

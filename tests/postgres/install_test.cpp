@@ -254,7 +254,7 @@ TEST_F(CatalogTest, DescribesKeysAndForeignKeys) {
              INSERT INTO products VALUES (7))");
   Catalog catalog(url());
   const TableInfo lines = catalog.table("Lines");
-  EXPECT_THAT(lines.primary_key, ElementsAre("product", "Order"));
+  EXPECT_THAT(lines.unique_keys.at(0), ElementsAre("product", "Order"));
   EXPECT_EQ(lines.references.at(0).to, kProducts);
   const Source referrer = catalog.table("products").referenced_by.at(0).from;
   EXPECT_EQ(referrer, (Source{"\"Lines\"", {"product"}}));

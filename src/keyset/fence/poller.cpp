@@ -168,6 +168,7 @@ void Poller::start_poll() {
   board_->start(now);
   const bool is_alone = board_->unfinished().size() == 1;
   if (is_alone) take_inbox();
+  feed_.let_cursor_lag(tasks_.empty());  // a builder needs a cursor that is past its own snapshot
   if (!is_alone || pacer_.depth() > 1) feed_.send_ahead(poll_timeout_);
 }
 

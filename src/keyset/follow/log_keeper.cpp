@@ -10,7 +10,7 @@ namespace {
 
 constexpr Duration kReadTimeout = 10s;  // readiness waits for this; past it the cache merely starts cold
 constexpr Duration kPruneTimeout = 5min;
-constexpr Duration kTendInterval = 2s;
+constexpr Duration kTendInterval = 5s;
 constexpr Duration kPrimarySearchInterval = 10s;
 constexpr int kPrunesPerRetention = 30;
 
