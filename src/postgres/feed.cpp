@@ -49,6 +49,7 @@ enum class Pace {
 struct Feed::Impl {
   Connection connection;
   QuickPoll quick{connection};
+  std::function<void()> on_bulk;
   bool checked = false;
   std::map<Source, Binding> known;  // kept across failures
 
@@ -124,6 +125,7 @@ struct Feed::Impl {
   // Nothing if it takes a report.
   std::optional<Poll> try_quickly(const Cursor& since) {
     const QuickPoll::Answer answer = quick.take(since.epoch == 0 ? "" : since.snapshot);
+    if (answer.is_bulk && on_bulk) on_bulk();
     if (answer.needs_report || !can_rely_on_report(since)) return std::nullopt;
     if (answer.snapshot.empty() || (answer.snapshot == since.snapshot && since == cursor)) return Poll{};
     Poll poll{true, {since.epoch, answer.snapshot, Snapshot(answer.snapshot).clock()}, last.poll.horizon};
@@ -212,7 +214,10 @@ struct Feed::Impl {
   }
 };
 
-Feed::Feed(std::string connection_string) : impl_(std::make_unique<Impl>(std::move(connection_string))) {}
+Feed::Feed(std::string connection_string, std::function<void()> on_bulk)
+    : impl_(std::make_unique<Impl>(std::move(connection_string))) {
+  impl_->on_bulk = std::move(on_bulk);
+}
 
 Feed::~Feed() = default;
 

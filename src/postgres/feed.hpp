@@ -75,7 +75,8 @@ class Feed {
 
   using ChangeHandler = std::function<void(std::string_view key, int count)>;
 
-  explicit Feed(std::string connection_string);
+  // `on_bulk` is called during a poll that has found many changes, before it reads them.
+  explicit Feed(std::string connection_string, std::function<void()> on_bulk = {});
   ~Feed();
 
   // One round trip, or a few after a schema change. Pass the last poll's cursor, or an empty one to get no changes.

@@ -31,6 +31,7 @@ constexpr int kLifetimePerMaking = 20;
 // A query that waits for one table holds a connection that other routes need, and locks that a migration may need.
 // So it soon gives up, and its spec's lookups wait in the queue for another try.
 constexpr std::chrono::milliseconds kLockTimeout = 5ms;
+constexpr std::chrono::milliseconds kListingLockTimeout = 900ms;  // it is rare, and is not tried again
 constexpr Duration kPauseAfterLock = 50ms;
 constexpr std::string_view kLockNotAvailable = "55P03";
 
@@ -70,13 +71,12 @@ void fail(std::span<Lookup> requests, Status status, const std::string& reason) 
 class Worker {
  public:
   explicit Worker(const LookupPool::Options& options)
-      : connection_(options.connection_string), timeout_(options.timeout) {
-    connection_.set_lock_timeout(kLockTimeout);
-  }
+      : connection_(options.connection_string), timeout_(options.timeout) {}
 
   // Leaves in the batch the lookups that a locked table kept from being answered.
   void serve(Batch& batch) {
     connection_.renew_deadline_by(0s);
+    connection_.set_lock_timeout(batch.listing ? kListingLockTimeout : kLockTimeout);
     if (batch.listing) return batch.listing(connection_);
     // The oldest sets the batch's deadline, so those with little time left would take the others down.
     const Instant soonest = steady_now() + timeout_ / 4;

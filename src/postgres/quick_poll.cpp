@@ -127,7 +127,8 @@ QuickPoll::Answer QuickPoll::take(const std::string& since) {
     answer.needs_report = !checked_plans_.contains(heading);
     if (answer.needs_report) last_plan_ = heading;
   }
-  answer.needs_report |= answer.rows.size() > kMaxRows;
+  answer.is_bulk = answer.rows.size() > kMaxRows;
+  answer.needs_report |= answer.is_bulk;
   if (!answer.snapshot.empty()) note_snapshot(answer.snapshot, answer.rows.size());
   return answer;
 }

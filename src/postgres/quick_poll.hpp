@@ -22,6 +22,7 @@ class QuickPoll {
     int first_row = 0;
     std::string snapshot;       // empty: the log has nothing new
     bool needs_report = false;  // something may have been altered, or there are too many rows
+    bool is_bulk = false;       // the second
   };
 
   explicit QuickPoll(Connection& connection) : connection_(connection) {}

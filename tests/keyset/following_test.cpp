@@ -358,6 +358,26 @@ TEST(Fences, FailWaitersWhenAPollIsLate) {
   EXPECT_TRUE(comes_true([&] { return replica.pass_fence(); }));
 }
 
+TEST(Fences, WaitLongerForAPollThatIsReadingABulkChange) {
+  Shop shop(5000);
+  shop.install(products());
+  shop.run(R"(ALTER FUNCTION bloomgate.report RENAME TO real_report;
+    CREATE FUNCTION bloomgate.report(pg_snapshot, bloomgate.watched_source[], integer)
+    RETURNS SETOF bloomgate.change_log LANGUAGE sql AS
+    'SELECT pg_advisory_xact_lock_shared(1); SELECT * FROM bloomgate.real_report($1, $2, $3)')");
+  Poller poller(shop.options(), {[](const Attachment&) {}, [](const Command&) {}}, [] {});
+  poller.follow({std::make_shared<Watch>(products(), std::make_shared<KeySet>(products().keys), nullptr)});
+  poller.after_poll([](Follower&) {}, 20s);
+  const PollBoard& board = *poller.board();
+  EXPECT_EQ(board.extension(), Instant::min());
+
+  const Instant before = steady_now();
+  shop.run("UPDATE products SET price = 2; SELECT pg_advisory_lock(1)");
+  EXPECT_TRUE(comes_true([&] { return board.extension() >= before + 1s; }));
+  shop.run("SELECT pg_advisory_unlock(1)");
+  EXPECT_TRUE(comes_true([&] { return board.extension() == Instant::min(); }));
+}
+
 TEST(Fences, ShareTheirPollsAndKeepToTheBudget) {
   struct Waiter final : Fence::Waiter {
     void on_fence(bool is_proven) override { proven += is_proven ? 1 : 0; }

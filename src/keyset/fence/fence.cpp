@@ -18,6 +18,8 @@ struct Fence::Impl {
 
   // Calls those whose poll has ended, or whose deadline is no later than `expired`.
   void release(Instant expired) {
+    const Instant extension = board->extension();
+    if (expired < extension) expired = Instant::min();
     const bool down = !board->is_up();
     const std::uint64_t proven = board->proven();
     const auto first_kept = std::ranges::find_if(
@@ -26,7 +28,7 @@ struct Fence::Impl {
     released.assign(waiting.begin(), first_kept);
     waiting.erase(waiting.begin(), first_kept);
     board->note_released(released.size());
-    if (timer) timer->expire_at(waiting.empty() ? Instant::max() : waiting.front().deadline);
+    if (timer) timer->expire_at(waiting.empty() ? Instant::max() : std::max(waiting.front().deadline, extension));
     for (const Ticket& ticket : released) {
       if (!timer) return;
       ticket.waiter->on_fence(ticket.poll <= proven);

@@ -60,6 +60,7 @@ void PollBoard::fail() {
 
 void PollBoard::wake_ports() {
   overdue_at_ = unfinished_.empty() ? Instant::max() : unfinished_.front() + timeout();
+  extension_ = Instant::min();
   const std::uint64_t poll = started_ - unfinished_.size();
   const std::lock_guard lock(ports_mutex_);
   for (Port* port : ports_) {

@@ -37,7 +37,9 @@ class PollBoard {
   std::uint64_t next() const { return started_ + 1; }
   bool is_polling() const { return overdue_at_.load() != Instant::max(); }
   bool is_up() const { return up_; }
-  bool is_overdue(Instant now) const { return now > overdue_at_.load(); }
+  bool is_overdue(Instant now) const { return now > overdue_at_.load() && now > extension(); }
+  // No wait times out before this.
+  Instant extension() const { return extension_; }
   // The last poll that succeeded, and when it began.
   std::uint64_t proven() const { return proven_; }
   Instant proven_start() const { return proven_start_; }
@@ -47,6 +49,8 @@ class PollBoard {
   bool pause(Instant until);
   bool is_requested() const { return requested_; }
   void set_round_trip(Duration round_trip);
+  // For the polls that are unfinished now.
+  void extend_until(Instant until) { extension_ = until; }
   void start(Instant now);
   // When each unfinished poll began, oldest first.
   const std::deque<Instant>& unfinished() const { return unfinished_; }
@@ -73,6 +77,7 @@ class PollBoard {
   std::atomic<std::uint64_t> proven_{0};
   std::atomic<Instant> proven_start_{Instant::min()};
   std::atomic<Instant> overdue_at_{Instant::max()};
+  std::atomic<Instant> extension_{Instant::min()};
   std::atomic<Duration> timeout_;
   std::atomic<bool> up_{false};
 

@@ -17,6 +17,8 @@ constexpr Duration kFirstRetry = 20ms;
 constexpr Duration kLongestRetry = 500ms;
 // Waiters have a deadline of their own. This one must leave time to connect, or a distant server is never reached.
 constexpr Duration kLeastPollTimeout = 2s;
+// Reading a bulk change is soon over, and meanwhile a flood must not spill over to PostgreSQL and the origin.
+constexpr Duration kBulkPatience = 1s;
 constexpr Duration kSlowRoundTrip = 100ms;
 
 std::string why_slow(Duration round_trip) {
@@ -32,7 +34,7 @@ std::string why_slow(Duration round_trip) {
 Poller::Poller(const RegistryOptions& options, Follower::Hooks hooks, std::function<void()> on_news)
     : poll_timeout_(std::max(options.fence_timeout, kLeastPollTimeout)),
       board_(std::make_shared<PollBoard>(options.fence_timeout)),
-      feed_(options.connection_string),
+      feed_(options.connection_string, [this] { board_->extend_until(steady_now() + kBulkPatience); }),
       pacer_(options.polls_per_second),
       follower_(std::move(hooks)),
       on_news_(std::move(on_news)),
