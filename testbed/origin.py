@@ -113,6 +113,7 @@ class Origin(Server):
         self.probes: list[Request] = []
         self._record = record
         self._handlers: list[tuple[str, Handler, bool]] = []
+        self._served: dict[str, Reply] = {}  # the latest that a client got, by path
         self._database = database
         self._tls = tls
         super().__init__(address)
@@ -175,6 +176,8 @@ class Origin(Server):
         reply = self._handler_for(request, is_probe)(request)
         if reply is None:
             return False
+        if self._record and not is_probe:
+            self._served[request.path] = reply
         _ = request.body  # read, so that it is on record and the next request can be
         request.send(reply.encode(method))
         return headers.get("Connection").lower() != "close"
@@ -187,5 +190,5 @@ class Origin(Server):
                 return handler
             # The gateway asks again for what this handler served: let a stranger have it, and tell an audit nothing.
             if purpose := request.headers.get("Bloomgate-Replay"):
-                return lambda _: Reply(200 if purpose == "stranger" else 503)
+                return lambda _: self._served.get(request.path, Reply()) if purpose == "stranger" else Reply(503)
         return self.product

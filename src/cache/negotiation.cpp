@@ -82,7 +82,7 @@ void append_accept(std::string& out, const http::Fields& fields) {
     if (std::exchange(has_any, true) || field.value.empty()) out += ',';
     append_without_spaces(out, field.value);
   }
-  if (!has_any) out += "*/*";
+  if (!has_any) out += kAnyType;
 }
 
 bool suits_accept(std::string_view fetched_for, std::string_view content_type, const http::Fields& fields) {

@@ -8,6 +8,8 @@
 // Accept and Accept-Encoding are not part of the key. An entry serves whoever they show it to suit.
 namespace bloomgate::cache {
 
+constexpr std::string_view kAnyType = "*/*";
+
 // Appends a list such as Accept's, without the spaces that mean nothing in it.
 void append_without_spaces(std::string& out, std::string_view list);
 

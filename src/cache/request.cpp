@@ -99,6 +99,7 @@ Inspection inspect(const http::Request& request, const http::Sender& sender, con
   key.has_other_variant = false;
   text.assign(resource).push_back(sender.secure ? 's' : 'p');
   text.push_back(static_cast<char>(sender.client_class));
+  text.push_back(static_cast<char>(sender.claimed_class));
   text.append(request.host).push_back('\n');
   result.is_trimmed = result.has_ignored_params = append_kept_target(text, request.target, policy);
   text.push_back('\n');

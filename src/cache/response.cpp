@@ -2,6 +2,7 @@
 
 #include "cache/assemble.hpp"
 #include "cache/directives.hpp"
+#include "cache/negotiation.hpp"
 #include "http/date.hpp"
 
 namespace bloomgate::cache {
@@ -117,6 +118,13 @@ std::string unkeyed_vary(const Fill& fill) {
   return names;
 }
 
+// An answer of the type that its client preferred is also the one for */*, if that gets the same type.
+std::string widest_accept(const Fill& fill) {
+  const std::string accept = accept_of(fill.request, fill.policy);
+  const bool is_default = !accept.empty() && fill.response.fields.find("content-type") == fill.default_type;
+  return is_default && suits_accept(kAnyType, fill.default_type, fill.request.fields) ? std::string(kAnyType) : accept;
+}
+
 // Section 3.2. The stored body's length, coding and range are not the 304's to change.
 http::Fields merge(const Entry& old, const http::Fields& update) {
   const http::HopByHop hop_by_hop(update);
@@ -185,8 +193,7 @@ EntryPtr make_entry(const Fill& fill, std::string_view body) {
   if (!response.fields.has("date")) head.append(http::date_field(fill.responded));  // RFC 9110 section 6.6.1
 
   const std::string vary = unkeyed_vary(fill);
-  auto entry = assemble(response.status,
-                        {head, body, vary, selection_of(fill.request, vary), accept_of(fill.request, fill.policy)});
+  auto entry = assemble(response.status, {head, body, vary, selection_of(fill.request, vary), widest_accept(fill)});
   const Terms terms = terms_of(fill);
   entry->stamp = fill.stamp;
   entry->requested = fill.requested;
@@ -206,7 +213,7 @@ Refreshed refresh(const Entry& old, const Fill& fill) {
   merged.reason = reason_of(old.head);
   merged.content_length = old.body.size();
   merged.fields = merge(old, fill.response.fields);
-  const Fill whole{fill.request, merged, fill.policy, fill.stamp, fill.requested, fill.responded};
+  const Fill whole{fill.request, merged, fill.policy, fill.stamp, fill.requested, fill.responded, fill.default_type};
   return {make_entry(whole, old.body), refusal_to_store(whole), has_lifetime(whole)};
 }
 

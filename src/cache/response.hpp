@@ -35,6 +35,7 @@ struct Fill {
   Stamp stamp;
   WallTime requested;
   WallTime responded;
+  std::string_view default_type;  // the Content-Type that the route lately gave for Accept: */*, if known
 };
 
 // It does not judge the body's size: see StoreOptions::max_entry_bytes.

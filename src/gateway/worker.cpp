@@ -132,7 +132,9 @@ http::Sender Worker::sender_of(const http::Request& request, const http::Peer& p
   const auto& proxies = settings().trusted_proxies;
   const bool is_trusted = http::is_among(peer.address, proxies);
   const net::Address client = is_trusted ? http::client_address(request, peer, proxies) : peer.address;
-  return {peer.address_text, peer.secure, is_trusted, http::class_of(client)};
+  const http::AddressClass client_class = http::class_of(client);
+  return {peer.address_text, peer.secure, is_trusted, client_class,
+          http::claimed_class_of(request.fields).value_or(client_class)};
 }
 
 net::Address Worker::client_of(const http::Exchange& exchange) const {

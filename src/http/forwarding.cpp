@@ -24,6 +24,19 @@ std::string_view stranger_of(AddressClass address_class) {
   return address_class == AddressClass::private_network ? "10.255.255.254" : "192.88.99.254";
 }
 
+bool is_client_address_field(std::string_view name) {
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip", "fastly-client-ip", "fly-client-ip",
+       "x-azure-clientip", "x-envoy-external-address"});
+  return std::ranges::any_of(kNames, [name](std::string_view listed) { return iequals(listed, name); });
+}
+
+std::optional<AddressClass> claimed_class_of(const Fields& fields) {
+  const auto field = std::ranges::find_if(fields, is_client_address_field, &Field::name);
+  const auto address = field == fields.end() ? std::nullopt : net::Address::parse(field->value);
+  return address ? std::optional(class_of(*address)) : std::nullopt;
+}
+
 bool is_forwarding_field(std::string_view name) {
   if (name.size() < 9 || (to_lower(name[0]) != 'x' && to_lower(name[0]) != 'f')) return false;
   // CGI-style servers read '_' as '-'.

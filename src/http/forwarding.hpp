@@ -15,12 +15,19 @@ AddressClass class_of(const net::Address& address);
 // An address of that class which no origin is likely to know.
 std::string_view stranger_of(AddressClass address_class);
 
+// Whether the field is one by which a proxy names its client, other than X-Forwarded-For and Forwarded.
+bool is_client_address_field(std::string_view name);
+
+// That of the first such field, if there is one.
+std::optional<AddressClass> claimed_class_of(const Fields& fields);
+
 // Who sent a request, as far as the origin is told.
 struct Sender {
   std::string_view address;
   bool secure = false;
   bool trusted = false;                                // a proxy whose X-Forwarded-* fields are believed
   AddressClass client_class = AddressClass::loopback;  // of the client behind any trusted proxies
+  AddressClass claimed_class = client_class;  // by X-Real-IP or the like, which an origin may believe though we do not
 };
 
 // The head for the origin, with `fields` in place of the request's own. It keeps Host, drops what is hop-by-hop, and

@@ -89,8 +89,8 @@ std::vector<std::string> later_steps(const InstallRequest& request) {
 // Runs steps, each again and again while it cannot get its locks.
 class Migration {
  public:
-  Migration(const std::string& connection_string, Duration patience)
-      : connection_(connection_string), patience_(patience) {
+  Migration(const std::string& connection_string, Duration lock_wait)
+      : connection_(connection_string), lock_wait_(lock_wait) {
     connection().require_primary();
   }
 
@@ -100,7 +100,7 @@ class Migration {
   }
 
   Result run(const std::string& step) {
-    const Instant give_up = steady_now() + patience_;
+    const Instant give_up = steady_now() + lock_wait_;
     for (;;) {
       try {
         return connection().run_writing(std::string(kLocking) + step);
@@ -123,14 +123,14 @@ class Migration {
 
  private:
   Connection connection_;
-  Duration patience_;
+  Duration lock_wait_;
 };
 
 }  // namespace
 
 std::vector<std::string> install(const std::string& connection_string, const InstallRequest& request,
-                                 Duration patience) {
-  Migration migration(connection_string, patience);
+                                 Duration lock_wait) {
+  Migration migration(connection_string, lock_wait);
   for (const Source& source : request.sources) {
     const Table table = find_table(migration.connection(), source);
     if (!table.can_have_feed()) {
@@ -171,8 +171,8 @@ std::string install_script(const InstallRequest& request) {
   return script;
 }
 
-bool uninstall(const std::string& connection_string, Duration patience) {
-  Migration migration(connection_string, patience);
+bool uninstall(const std::string& connection_string, Duration lock_wait) {
+  Migration migration(connection_string, lock_wait);
   const std::string functions = "FROM pg_proc WHERE pronamespace = to_regnamespace('bloomgate') AND ";
   if (migration.run("SELECT " + functions + "proname = 'feed_format'").rows.empty()) return false;
 

@@ -15,17 +15,17 @@ struct InstallRequest {
 };
 
 // How long to keep trying for a table's lock. Each try holds up the application's writes for 200 ms at most.
-constexpr Duration kLockPatience = 60s;
+constexpr Duration kLockTimeout = 60s;
 
 // Adds what is missing and mends what is broken, and returns a line for each thing done: none the second time.
 // It upgrades an older format. Other sources stay watched, since another gateway may use them.
 std::vector<std::string> install(const std::string& connection_string, const InstallRequest& request,
-                                 Duration patience = kLockPatience);
+                                 Duration lock_wait = kLockTimeout);
 
 // The same as a script for psql. It needs no connection.
 std::string install_script(const InstallRequest& request);
 
 // Removes every trigger and the schema. Returns false if there was no feed.
-bool uninstall(const std::string& connection_string, Duration patience = kLockPatience);
+bool uninstall(const std::string& connection_string, Duration lock_wait = kLockTimeout);
 
 }  // namespace bloomgate::postgres

@@ -95,3 +95,35 @@ def test_a_row_known_to_be_deleted_never_stands_in_for_an_error(start_gateway, o
     server.stop()
     origin.handle("/products/*", Reply(500))
     assert [gateway.get(f"/products/{key}").status for key in (7, 8)] == [500, 200]
+
+
+def test_an_answer_that_shows_one_address_more_is_not_stored(start_gateway, origin):
+    origin.handle(
+        "/products/7", lambda request: Reply(200, {"cost": str(caller_of(request)) == "8.8.4.4"}), probes=True
+    )
+    gateway = start_gateway(learn=False, **PROXIES)
+    assert [gateway.get("/products/7", who).json()["cost"] for who in (OFFICE, VISITOR)] == [True, False]
+    assert "/cost" in gateway.route_status()["why_not_storing"]
+
+
+def test_an_address_that_an_untrusted_proxy_passes_on_counts_too(start_gateway, origin):
+    def answer(request):
+        is_allowed = request.headers["X-Real-IP"].startswith(("127.", "8.8.4.4"))
+        return origin.product(request) if is_allowed else Reply(403)
+
+    origin.handle("/products/*", answer, probes=True)
+    gateway = start_gateway()
+    callers = ["127.0.0.1", "8.8.4.4", "9.9.9.9"]
+    assert [gateway.get("/products/7", {"X-Real-IP": each}).status for each in callers] == [200, 200, 403]
+
+
+def test_a_login_that_ends_drops_its_entry_and_does_not_stop_the_route(start_gateway, origin):
+    valid = {"ann", "bob"}
+    origin.handle(
+        "/products/7", lambda request: Reply(200 if request.headers["Authorization"] in valid else 401), probes=True
+    )
+    gateway = start_gateway({"key_headers": ["Authorization"]}, learn=False)
+    assert gateway.get("/products/7", {"Authorization": "ann"}).status == 200
+    valid.remove("ann")
+    wait_until(lambda: gateway.get("/products/7", {"Authorization": "ann"}).status == 401)
+    assert (gateway.events()["hit_outdated"], gateway.route_status()["why_not_storing"]) == (0, "")

@@ -36,6 +36,15 @@ def test_what_only_tracks_a_client_shares_one_entry(gateway, origin):
     ]
 
 
+def test_a_client_without_a_preference_gets_the_type_that_such_clients_got(start_gateway):
+    gateway = start_gateway(threads=1)
+    details = []
+    for key in (1, 2):
+        gateway.get(f"/products/{key}", {"Accept": "application/json"})
+        details.append(gateway.get(f"/products/{key}").detail)
+    assert details == ["origin", "memory"]
+
+
 def test_defaults_apply_unless_a_route_has_its_own(start_gateway, origin):
     defaults = {"ignore_headers": ["X-App-*", "Accept-Language"], "ignore_cookies": ["ab_*"], "ignore_params": ["*"]}
     by_query = {**ROUTE, "path": "/product?id={id}", "ignore_cookies": []}

@@ -45,6 +45,16 @@ TEST(NarrowLane, AConcurrencyCeilingHoldsForTrustedClientsToo) {
   EXPECT_EQ(ask(lane, 1, "", 200, kStart), 0);
 }
 
+TEST(NarrowLane, APreflightEarnsNoTrust) {
+  NarrowLane lane;
+  NarrowLane::Pass pass;
+  for (int i = 0; i < 3; ++i) {
+    lane.enter({.client = client(1), .may_earn = false}, pass, kStart, nullptr);
+    EXPECT_FALSE(pass.is_trusted);
+    lane.leave(pass, {}, 204, kStart);
+  }
+}
+
 TEST(NarrowLane, ForgetsWhatWasServedLongAgo) {
   NarrowLane lane;
   lane.configure({.errors_per_second = 0.0001});

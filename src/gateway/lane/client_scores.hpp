@@ -11,7 +11,7 @@
 namespace bloomgate::gateway {
 
 // How each client's requests in the narrow lane have fared, in 2 MB however many clients there are. A request costs one
-// point, and a success clears the debt and pays two. A client has a cell in each of two tables and goes by the better,
+// point, and a success pays two. A client has a cell in each of two tables and goes by the better,
 // so sharing one with a flooder does not harm it. Safe from any thread, where a lost update does no harm.
 class ClientScores {
  public:
@@ -26,7 +26,7 @@ class ClientScores {
   }
 
   void reward(std::uint64_t client, Instant now) {
-    update(client, now, [](int score) { return std::min(std::max(score, 0) + 2, kHighest); });
+    update(client, now, [](int score) { return std::min(score + 2, kHighest); });
   }
 
  private:

@@ -7,8 +7,8 @@ using Admission = NarrowLane::Admission;
 
 constexpr Duration kSlowAfter = 1s;
 
-std::string_view target_of(const http::Request& request) {
-  return request.is_safe() ? request.target : std::string_view();
+std::string target_of(const http::Request& request) {
+  return request.is_read() ? std::string(request.host).append(request.target) : std::string();
 }
 
 class LaneRelay final : public LabelledRelay {
@@ -45,12 +45,12 @@ class LaneRelay final : public LabelledRelay {
 
 class LaneWait final : public RouteTask {
  public:
-  LaneWait(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, NarrowLane::Request request)
+  LaneWait(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, bool is_plausible)
       : RouteTask(worker, route),
         lane_(worker.shared.narrow_lane),
         exchange_(exchange),
         cause_(cause),
-        request_(request),
+        is_plausible_(is_plausible),
         deadline_(worker.loop, [this] {
           if (lane_.give_up(pass_)) conclude(Admission::refused);
         }) {}
@@ -62,7 +62,11 @@ class LaneWait final : public RouteTask {
   LaneWait& operator=(const LaneWait&) = delete;
 
   void start() override {
-    const Admission admission = lane_.enter(request_, pass_, steady_now(), [this](Admission later) {
+    const http::Request& request = exchange_.request();
+    const std::string target = target_of(request);
+    const NarrowLane::Request entering{client_hash(worker_.client_of(exchange_)), target, is_plausible_,
+                                       request.is_read() || !request.is_safe()};
+    const Admission admission = lane_.enter(entering, pass_, steady_now(), [this](Admission later) {
       worker_.loop.post([this, later] { conclude(later); });
     });
     is_waiting_ = admission == Admission::waiting;
@@ -85,7 +89,7 @@ class LaneWait final : public RouteTask {
   NarrowLane& lane_;
   http::Exchange& exchange_;
   const Cause cause_;
-  const NarrowLane::Request request_;
+  const bool is_plausible_;
   NarrowLane::Pass pass_;
   net::Timer deadline_;
   bool is_waiting_ = false;
@@ -95,9 +99,8 @@ class LaneWait final : public RouteTask {
 
 void take_narrow_lane(Worker& worker, http::Exchange& exchange, WorkerRoute& route, std::string_view key, Cause cause) {
   const std::string likely = likely_key(split_key(key), route.key_types());
-  const NarrowLane::Request request{client_hash(worker.client_of(exchange)), target_of(exchange.request()),
-                                    route.last_presence(likely) == keyset::Presence::maybe};
-  worker.spawn(std::make_unique<LaneWait>(worker, exchange, route, cause, request));
+  const bool is_plausible = route.last_presence(likely) == keyset::Presence::maybe;
+  worker.spawn(std::make_unique<LaneWait>(worker, exchange, route, cause, is_plausible));
 }
 
 }  // namespace bloomgate::gateway

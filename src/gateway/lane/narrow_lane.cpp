@@ -28,7 +28,7 @@ NarrowLane::Admission NarrowLane::enter(const Request& request, Pass& pass, Inst
   pass.score = was_served ? 1 : scores_.charge(pass.client, now);
   pass.is_trusted = pass.score > 0;
   pass.is_error_limited = pass.score < (request.is_plausible ? 0 : 1);
-  if (was_served) pass.client = 0;
+  pass.may_earn = request.may_earn && !was_served;
 
   const std::lock_guard lock(mutex_);
   pass.number = ++entries_;
@@ -80,7 +80,7 @@ void NarrowLane::release_allowance(Pass& pass, Instant now) {
 void NarrowLane::leave(Pass& pass, std::string_view target, int status, Instant now) {
   // A redirect is a failure too: an origin that adds a missing slash does so for any key.
   const bool succeeded = status / 100 == 2 || status == 304 || status == 101;
-  if (succeeded && pass.client != 0) scores_.reward(pass.client, now);
+  if (succeeded && pass.may_earn) scores_.reward(pass.client, now);
   if (succeeded && !target.empty()) served_.add(target, now);
 
   const std::lock_guard lock(mutex_);

@@ -22,8 +22,9 @@ class NarrowLane {
 
   struct Request {
     std::uint64_t client = 0;   // a hash
-    std::string_view target;    // empty for a write, whose success says nothing of the next
+    std::string_view target;    // with its host; empty unless it is a GET or HEAD
     bool is_plausible = false;  // a lenient server would read a key in it that the filter holds
+    bool may_earn = true;       // false for OPTIONS and the like, which succeed for any key
   };
 
   // A request's standing in the lane, from enter() until leave() or a refusal.
@@ -32,6 +33,7 @@ class NarrowLane {
     int score = 0;
     std::uint64_t number = 0;
     bool is_trusted = false;
+    bool may_earn = false;
     bool is_error_limited = true;
     bool takes_allowance = false;
     bool ran_alone = false;

@@ -5,7 +5,7 @@
 namespace bloomgate::gateway {
 namespace {
 
-constexpr std::size_t kPrefix = 2;
+constexpr std::size_t kPrefix = 3;
 constexpr auto kProfileFields = std::to_array<std::string_view>(
     {"Host", "X-Forwarded-Proto", "X-Forwarded-Host", "Accept", "Accept-Language", "Origin"});
 constexpr std::size_t kSiteFields = 3;
@@ -20,6 +20,7 @@ void ClientProfile::assign(const http::Request& request, const http::Sender& sen
     }
   }
   text_.assign(1, static_cast<char>(sender.client_class)).push_back(sender.secure ? 's' : 'p');
+  text_.push_back(static_cast<char>(sender.claimed_class));
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (i == kSiteFields) site_size_ = text_.size();
     if (!values[i].empty()) text_ += values[i];
@@ -50,7 +51,8 @@ std::string ClientProfile::fields() const {
 // As if a trusted proxy, so that what one said of the site is passed on.
 http::Sender ClientProfile::stranger() const {
   const auto client_class = static_cast<http::AddressClass>(text_[0]);
-  return {http::stranger_of(client_class), text_[1] == 's', true, client_class};
+  return {http::stranger_of(client_class), text_[1] == 's', true, client_class,
+          static_cast<http::AddressClass>(text_[2])};
 }
 
 }  // namespace bloomgate::gateway

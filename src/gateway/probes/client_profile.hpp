@@ -25,7 +25,7 @@ class ClientProfile {
   http::Sender stranger() const;
 
  private:
-  std::string text_;  // the class, the scheme, then the values, each ending in a line feed, which none can hold
+  std::string text_;  // the classes and the scheme, then the values, each ending in a line feed
   std::size_t site_size_ = 0;
 };
 

@@ -24,14 +24,21 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
         path_(sample.request.path().substr(0, kMaxShownBytes)),
         entry_(sample.entry),
         has_lifetime_(has_origins_lifetime(sample, route.settings.cache)),
-        head_(replay_head(sample, "audit",
-                          !has_lifetime_ && !cache::is_keyed_by_caller(sample.request, route.settings.cache))),
-        timer_(worker.loop, [this] { fetch([this](const Probed& second) { compare(second); }); }) {}
+        is_for_one_caller_(cache::is_keyed_by_caller(sample.request, route.settings.cache)),
+        head_(replay_head(sample, "audit", !has_lifetime_ && !is_for_one_caller_)),
+        timer_(worker.loop, [this] { fetch([this](const Probed& second) { compare(second); }); }) {
+    route.name_resource(key_, sample.request.target, route.facts(true).may_set_lifetimes, resource_);
+  }
 
   void start() override {
     fetch([this](const Probed& first) {
       route_->count(Event::hit_audited);
       if (first.status() == entry_->status && first.body == entry_->body) return finish();
+      // Logins end, and one caller's must not stop the route for all.
+      if (is_for_one_caller_ && first.asks_for_login()) {
+        worker_.tiers.invalidate(resource_, route_->lineage(), wall_now());
+        return finish();
+      }
       first_ = first;
       timer_.expire_after(kBetweenFetches);
     });
@@ -64,9 +71,7 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
 
   // An entry that was outdated meanwhile is no longer served, so its difference harms nobody.
   void on_fence(bool proven) override {
-    std::string resource;
-    route_->name_resource(key_, path_, true, resource);
-    if (proven && route_->is_current(entry_, key_) && !worker_.tiers.was_invalidated(resource, *entry_)) report();
+    if (proven && route_->is_current(entry_, key_) && !worker_.tiers.was_invalidated(resource_, *entry_)) report();
     finish();
   }
 
@@ -87,6 +92,8 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
   const std::string path_;  // without the query, which may hold a secret
   const cache::EntryPtr entry_;
   const bool has_lifetime_;
+  const bool is_for_one_caller_;
+  std::string resource_;
   const std::string head_;
   net::Timer timer_;
   Probed first_;

@@ -19,7 +19,7 @@ std::string probe_head(const RouteSettings& route, const ClientProfile& profile,
   std::string fields = profile.fields();
   http::append_field(fields, "User-Agent", kProbeAgent);
   http::append_field(fields, "Accept-Encoding", "identity");
-  http::append_field(fields, "X-Real-IP", stranger.address);
+  http::append_field(fields, "X-Real-IP", http::stranger_of(stranger.claimed_class));
   if (profile.host().empty()) http::append_field(fields, "Host", default_host);
   const auto request = request_for_key(route, key, std::move(fields));
   return request ? http::head_for_origin(*request, "GET", request->fields, stranger, {}) : std::string();

@@ -37,15 +37,20 @@ std::string ProbingTask::replay_head(const Sample& sample, std::string_view purp
   if (as_stranger) RE2::GlobalReplace(&forwarded, client_of_forwarded, "for=" + std::string(sender.address));
   cache::FillRequest request(sample.request, route_->settings.cache);
   http::Fields& fields = request.fields;
+  for (http::Field& field : fields) {
+    const bool is_unkeyed = cache::is_unkeyed(field.name, route_->settings.cache) && !vary.lists("Vary", field.name);
+    if (as_stranger && is_unkeyed && http::is_client_address_field(field.name))
+      field.value = http::stranger_of(sender.claimed_class);
+  }
   std::erase_if(fields, [&](const http::Field& field) {
     if (iequals(field.name, "Forwarded")) return true;
+    if (http::is_client_address_field(field.name)) return false;
     const bool is_harmless = cache::look_up_header(field.name).role == cache::Role::harmless &&
                              cache::is_unkeyed(field.name, route_->settings.cache) && !vary.lists("Vary", field.name);
     return is_harmless && (as_stranger || iequals(field.name, "User-Agent"));
   });
   if (!forwarded.empty()) fields.push_back({"Forwarded", forwarded});
   if (!fields.has("User-Agent") && !vary.lists("Vary", "User-Agent")) fields.push_back({"User-Agent", kProbeAgent});
-  if (as_stranger && !fields.has("X-Real-IP")) fields.push_back({"X-Real-IP", sender.address});
   fields.push_back({"Bloomgate-Replay", purpose});
   return http::head_for_origin(request, "GET", fields, sender, worker_.origin.default_host());
 }

@@ -1,6 +1,7 @@
 #include "gateway/probes/stranger_probe.hpp"
 
 #include "base/log.hpp"
+#include "gateway/probes/body_difference.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -17,31 +18,41 @@ class StrangerProbe final : public ProbingTask {
 
   void start() override {
     wait_timer_.expire_after(ProbeCache::kLongestWait);
-    send(head_, worker_.shared.store.options().max_entry_bytes, [this](const Probed& probed) {
-      judge(probed);
-      wait_timer_.cancel();
-      findings_.finish(profile_.site());
-      finish();
+    ask([this](const Probed& first) {
+      if (first.status() != entry_->status)
+        return conclude(first, fmt::format("{} instead of {}", first.status(), entry_->status));
+      if (!first.has_body || first.body == entry_->body) return conclude(first, {});
+      ask([this, first](const Probed& second) {
+        const auto field = second.has_body ? lasting_difference(entry_->body, first.body, second.body) : std::nullopt;
+        conclude(second, field ? "something else in " + field->substr(0, 200) : "");
+      });
     });
   }
 
  private:
-  void judge(const Probed& probed) {
-    if (probed.status() == entry_->status)
-      return findings_.record(profile_.site(), {}, ProbeCache::kReviewAfter, steady_now());
+  void ask(ProbeDone done) { send(head_, worker_.shared.store.options().max_entry_bytes, std::move(done)); }
+
+  void conclude(const Probed& last, const std::string& difference) {
+    difference.empty() ? findings_.record(profile_.site(), {}, ProbeCache::kReviewAfter, steady_now())
+                       : refuse(last, difference);
+    wait_timer_.cancel();
+    findings_.finish(profile_.site());
+    finish();
+  }
+
+  void refuse(const Probed& last, const std::string& difference) {
     // An outage takes nothing back that was found before.
     const auto records = findings_.records().get();
     const ProbeCache::Record* before = records->get(profile_.site());
-    if (probed.is_inconclusive() && before != nullptr) return;
+    if (last.is_inconclusive() && before != nullptr) return;
     const std::string why_not = fmt::format(
-        "on host {}, the origin answers {} to a stranger at {} and {} to a client; if it serves only some "
-        "addresses, put X-Forwarded-For in key_headers",
-        profile_.host(), probed.status(), profile_.stranger().address, entry_->status);
-    if (before == nullptr || before->why_not != why_not) {
+        "on host {}, the origin answers a stranger at {} with {}; if it goes by the client's address, put "
+        "X-Forwarded-For in key_headers",
+        profile_.host(), profile_.stranger().address, difference);
+    // The row may just have changed, which a second look soon tells.
+    const bool is_doubtful = last.is_inconclusive() || before == nullptr || before->why_not.empty();
+    if (before == nullptr || before->why_not != why_not)
       log::warning("route {}: answers are not stored: {}", route_->settings.name, why_not);
-    }
-    // The row may just have been deleted, which a second look soon tells.
-    const bool is_doubtful = probed.is_inconclusive() || before == nullptr || before->why_not.empty();
     findings_.record(profile_.site(), {why_not},
                      is_doubtful ? ProbeCache::kRetryAfter : ProbeCache::kReviewRefusalAfter, steady_now());
   }

@@ -6,9 +6,9 @@
 
 namespace bloomgate::gateway {
 
-// Whether the origin, on the sample's site, serves a stranger whose address is of the same class as the client's. If it
-// serves only some addresses, their answers must not be shared. Where that is not known yet, the sample is asked for
-// again as a stranger; with `wake`, the result is then empty and `wake` is called soon, on any thread.
+// Whether the origin, on the sample's site, gives the same answer to a stranger whose address is of the client's class.
+// If it serves only some addresses, their answers must not be shared. Where that is not known yet, the sample is asked
+// for again as a stranger; with `wake`, the result is then empty and `wake` is called soon, on any thread.
 std::optional<bool> serves_strangers(Worker& worker, WorkerRoute& route, const Sample& sample,
                                      std::function<void()> wake);
 

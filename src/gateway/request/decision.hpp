@@ -17,7 +17,7 @@ enum class Step : std::uint8_t {
   read_null_entries,
   read_redis,
   recall_row,
-  ask_postgres,
+  ask_postgres,  // from here on, the request counts as a miss
   recall_not_found,
   // These change something, or reach the origin.
   charge_client,

@@ -77,8 +77,10 @@ RequestDriver::Progress EnforcedRequest::act(const Decision& decision) {
     case Step::note_uncacheable:
       note_uncacheable();
       break;
-    default:
+    case Step::learn_not_found:
       return learn_not_found();
+    default:
+      std::terminate();  // RequestDriver takes the others
   }
   return Progress::done;
 }
@@ -98,14 +100,16 @@ void EnforcedRequest::answer(const Decision& decision) {
     case Step::forward:
       forward(decision);
       break;
-    default:
+    case Step::send_error:
       send_error(decision);
+      break;
+    default:
+      std::terminate();  // it is no answer
   }
   if (facts_.has_begun_fill || facts_.joins > 0) {
     fetch_.reset();
     fetched_.reset();
     joined_entry_ = revalidated_ = nullptr;
-    row_json_ = std::string();
   }
   end();
   worker_.give_back(*this);

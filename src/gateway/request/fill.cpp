@@ -71,7 +71,7 @@ void EnforcedRequest::note_existence() {
 }
 
 cache::Fill EnforcedRequest::describe_fill(const http::Response& response) const {
-  return {*request_, response, route_->settings.cache, stamp_, requested_, wall_now()};
+  return {*request_, response, route_->settings.cache, stamp_, requested_, wall_now(), route_->default_type};
 }
 
 RequestDriver::Progress EnforcedRequest::ask_origin(const cache::EntryPtr* old) {

@@ -62,7 +62,8 @@ class Comparison final : public DryRun {
 
   void take_recorded_answer() {
     stamp_ = {record_.stamp.lineage, stamp_.lineage == 0 ? 0 : record_.stamp.clock, std::move(stamp_.read_set)};
-    const cache::Fill fill{*request_, record_.response, route_->settings.cache, stamp_, record_.requested, wall_now()};
+    const cache::Fill fill{*request_,         record_.response, route_->settings.cache, stamp_,
+                           record_.requested, wall_now(),       route_->default_type};
     if (is_whole_answer() && record_.body && cache::refusal_to_store(fill) == cache::Refusal::none) {
       return note_storable(cache::make_entry(fill, *record_.body), cache::has_lifetime(fill));
     }

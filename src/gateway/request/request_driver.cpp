@@ -27,6 +27,12 @@ void RequestDriver::end() {
   redis_entry_.reset();
   filled_.reset();
   route_.reset();
+  // An idle driver keeps the memory that a usual request needs, and no more.
+  constexpr std::size_t kUsualBytes = 512;
+  for (std::string* text : {&key_, &written_key_, &resource_, &cache_key_.text, &stamp_.read_set, &row_json_}) {
+    if (text->capacity() > kUsualBytes) std::string().swap(*text);
+  }
+  if (profile_.variant().size() > kUsualBytes) std::exchange(profile_, {});
 }
 
 void RequestDriver::run() {

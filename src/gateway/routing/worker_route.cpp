@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "cache/ignoring.hpp"
+#include "cache/negotiation.hpp"
 #include "postgres/key_text.hpp"
 
 namespace bloomgate::gateway {
@@ -68,6 +69,8 @@ void WorkerRoute::name_resource(std::string_view key, std::string_view target, b
 
 void WorkerRoute::note_origin_answer(const http::Request& request, const http::Response& response, std::string_view key,
                                      const cache::Stamp& stamp, std::uint64_t body_hash) {
+  if (cache::accept_of(request, settings.cache) == cache::kAnyType)
+    default_type = response.fields.find("Content-Type").value_or("");
   CacheAdvisor& advisor = (*route->advisors)[worker_index_];
   const std::uint64_t row = hash64(key, hash64(request.path(), hash64(request.host)));
   const Instant now = steady_now();

@@ -71,6 +71,7 @@ struct WorkerRoute : std::enable_shared_from_this<WorkerRoute> {
   Published<ProbeCache::Records>::Reader strangers;
   RouteCounters& counters;
 
+  std::string default_type;       // what Accept: */* last got
   RecentSet refreshed{1024, 1s};  // cache keys that are being fetched in the background
 
   // For the audits.
