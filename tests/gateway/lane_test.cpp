@@ -102,7 +102,8 @@ class Simulation {
       results.latencies.push_back(worker - sent);
       events_.emplace(worker, [this, &pass, status] { lane_.leave(pass, {}, status, now_); });
     };
-    const Admission admission = lane_.enter({client(who)}, pass, now_, conclude);
+    const Admission admission =
+        lane_.enter({.client = client(who), .kind = client(1'000'000 + status)}, pass, now_, conclude);
     if (admission != Admission::waiting) return conclude(admission);
     events_.emplace(now_ + NarrowLane::kLongestWait,
                     [this, &pass, &results] { results.refused += lane_.give_up(pass) ? 1 : 0; });
@@ -123,7 +124,7 @@ TEST(NarrowLane, AFloodCostsRealClientsNoAnswerAndLittleTime) {
     Simulation::Results newcomers;
     for (int i = 0; i < 80'000; ++i) simulation.send_at(kStart + 1s + i * 500us, i % addresses, status, flood);
     for (int i = 0; i < 400; ++i) simulation.send_at(kStart + i * 100ms, -1, 200, regular);
-    for (int i = 0; i < 300; ++i) simulation.send_at(kStart + 8s + i * 100ms, -2 - i, 200, newcomers);
+    for (int i = 0; i < 300; ++i) simulation.send_at(kStart + 2s + i * 100ms, -2 - i, 200, newcomers);
     simulation.run();
     EXPECT_EQ(regular.refused + newcomers.refused, 0) << addresses;
     EXPECT_LE(regular.median(), 30ms) << addresses;

@@ -33,8 +33,8 @@ class ClientScores {
   static constexpr std::size_t kTableSize = std::size_t{1} << 18;
   static constexpr int kLowest = -32'000;
   static constexpr int kHighest = 256;
-  static constexpr Duration kPeriod = 10s;   // in which a debt halves
-  static constexpr int kCreditPeriods = 60;  // for which an unused credit lasts
+  static constexpr Duration kPeriod = 10s;  // in which a debt halves, down to one
+  static constexpr int kKeptPeriods = 60;   // after which a client is forgotten
 
   struct alignas(4) Cell {
     std::int16_t score = 0;
@@ -47,7 +47,7 @@ class ClientScores {
     for (const std::size_t index : {client % kTableSize, kTableSize + (client >> 32) % kTableSize}) {
       const Cell cell = cells_[index].load(std::memory_order_relaxed);
       const int age = static_cast<std::uint16_t>(period - cell.period);
-      const int score = age > kCreditPeriods ? 0 : cell.score > 0 ? cell.score : -(-cell.score >> std::min(age, 16));
+      const int score = age > kKeptPeriods ? 0 : cell.score > 0 ? cell.score : cell.score >> std::min(age, 16);
       cells_[index].store({static_cast<std::int16_t>(change(score)), period}, std::memory_order_relaxed);
     }
   }

@@ -45,12 +45,14 @@ class LaneRelay final : public LabelledRelay {
 
 class LaneWait final : public RouteTask {
  public:
-  LaneWait(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, bool is_plausible)
+  LaneWait(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Cause cause, bool is_plausible,
+           std::uint64_t kind)
       : RouteTask(worker, route),
         lane_(worker.shared.narrow_lane),
         exchange_(exchange),
         cause_(cause),
         is_plausible_(is_plausible),
+        kind_(kind),
         deadline_(worker.loop, [this] {
           if (lane_.give_up(pass_)) conclude(Admission::refused);
         }) {}
@@ -65,7 +67,7 @@ class LaneWait final : public RouteTask {
     const http::Request& request = exchange_.request();
     const std::string target = target_of(request);
     const NarrowLane::Request entering{client_hash(worker_.client_of(exchange_)), target, is_plausible_,
-                                       request.is_read() || !request.is_safe()};
+                                       request.is_read() || !request.is_safe(), kind_};
     const Admission admission = lane_.enter(entering, pass_, steady_now(), [this](Admission later) {
       worker_.loop.post([this, later] { conclude(later); });
     });
@@ -90,6 +92,7 @@ class LaneWait final : public RouteTask {
   http::Exchange& exchange_;
   const Cause cause_;
   const bool is_plausible_;
+  const std::uint64_t kind_;
   NarrowLane::Pass pass_;
   net::Timer deadline_;
   bool is_waiting_ = false;
@@ -100,7 +103,10 @@ class LaneWait final : public RouteTask {
 void take_narrow_lane(Worker& worker, http::Exchange& exchange, WorkerRoute& route, std::string_view key, Cause cause) {
   const std::string likely = likely_key(split_key(key), route.key_types());
   const bool is_plausible = route.last_presence(likely) == keyset::Presence::maybe;
-  worker.spawn(std::make_unique<LaneWait>(worker, exchange, route, cause, is_plausible));
+  // Requests are alike if they seem to mean the same row, or else if their keys are as long.
+  const std::uint64_t seed = hash64(exchange.request().method, hash64(route.settings.name));
+  const std::uint64_t kind = is_plausible ? hash64(likely, seed) : hash64(cause.name, seed + key.size());
+  worker.spawn(std::make_unique<LaneWait>(worker, exchange, route, cause, is_plausible, kind));
 }
 
 }  // namespace bloomgate::gateway

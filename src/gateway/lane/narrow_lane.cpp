@@ -23,9 +23,10 @@ void NarrowLane::configure(const NarrowLaneSettings& settings) {
 
 NarrowLane::Admission NarrowLane::enter(const Request& request, Pass& pass, Instant now, Wake wake) {
   // Plausible keys have a score apart, since real clients may share an address with a flood of made-up ones.
-  pass = {.client = request.is_plausible ? ~request.client : request.client};
+  pass = {.client = request.is_plausible ? ~request.client : request.client, .kind = request.kind};
   const bool was_served = !request.target.empty() && served_.contains(request.target, now);
   pass.score = was_served ? 1 : scores_.charge(pass.client, now);
+  pass.kind_score = scores_.charge(pass.kind, now);
   pass.is_trusted = pass.score > 0;
   pass.is_error_limited = pass.score < (request.is_plausible ? 0 : 1);
   pass.may_earn = request.may_earn && !was_served;
@@ -34,7 +35,7 @@ NarrowLane::Admission NarrowLane::enter(const Request& request, Pass& pass, Inst
   pass.number = ++entries_;
   const Admission admission = try_admit(pass, now);
   if (admission != Admission::waiting) return admission;
-  const Rank rank{pass.score, pass.number};
+  const Rank rank = pass.rank();
   if (waiting_.size() >= kMaxWaiting) {
     const auto last = std::prev(waiting_.end());
     if (rank < last->first) return Admission::refused;
@@ -46,7 +47,7 @@ NarrowLane::Admission NarrowLane::enter(const Request& request, Pass& pass, Inst
 
 bool NarrowLane::give_up(const Pass& pass) {
   const std::lock_guard lock(mutex_);
-  return waiting_.erase({pass.score, pass.number}) > 0;
+  return waiting_.erase(pass.rank()) > 0;
 }
 
 NarrowLane::Admission NarrowLane::try_admit(Pass& pass, Instant now) {
@@ -80,7 +81,10 @@ void NarrowLane::release_allowance(Pass& pass, Instant now) {
 void NarrowLane::leave(Pass& pass, std::string_view target, int status, Instant now) {
   // A redirect is a failure too: an origin that adds a missing slash does so for any key.
   const bool succeeded = status / 100 == 2 || status == 304 || status == 101;
-  if (succeeded && pass.may_earn) scores_.reward(pass.client, now);
+  if (succeeded && pass.may_earn) {
+    scores_.reward(pass.client, now);
+    scores_.reward(pass.kind, now);
+  }
   if (succeeded && !target.empty()) served_.add(target, now);
 
   const std::lock_guard lock(mutex_);

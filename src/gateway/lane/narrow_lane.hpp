@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "gateway/lane/adaptive_limit.hpp"
 #include "gateway/lane/client_scores.hpp"
@@ -25,12 +26,15 @@ class NarrowLane {
     std::string_view target;    // with its host; empty unless it is a GET or HEAD
     bool is_plausible = false;  // a lenient server would read a key in it that the filter holds
     bool may_earn = true;       // false for OPTIONS and the like, which succeed for any key
+    std::uint64_t kind = 0;     // a hash that like requests share, whoever sends them
   };
 
   // A request's standing in the lane, from enter() until leave() or a refusal.
   struct Pass {
     std::uint64_t client = 0;
+    std::uint64_t kind = 0;
     int score = 0;
+    int kind_score = 0;
     std::uint64_t number = 0;
     bool is_trusted = false;
     bool may_earn = false;
@@ -38,6 +42,10 @@ class NarrowLane {
     bool takes_allowance = false;
     bool ran_alone = false;
     Instant admitted_at;
+
+    // Clients that nothing tells apart, as in a flood from many addresses, go by how requests of their kind have fared.
+    // Among equals the newest goes first: in a queue that is too long, the oldest is about to give up anyway.
+    std::tuple<int, int, std::uint64_t> rank() const { return {score, kind_score, number}; }
   };
 
   enum class Admission { admitted, waiting, refused };
@@ -60,8 +68,7 @@ class NarrowLane {
     Wake wake;
   };
 
-  // Among equals the newest goes first: in a queue that is too long, the oldest is about to give up anyway.
-  using Rank = std::pair<int, std::uint64_t>;
+  using Rank = std::tuple<int, int, std::uint64_t>;
 
   Admission try_admit(Pass& pass, Instant now);
   void admit_waiting(Instant now);
