@@ -83,9 +83,8 @@ def test_a_fill_that_a_write_overtook_serves_no_later_request(
 def test_a_null_that_an_insert_overtook_serves_no_later_request(start_gateway, database, origin, background):
     # The lookup has its snapshot, in which the row is hidden, and then waits for a lock that the test holds.
     database.execute("UPDATE products SET hidden = true WHERE id = 7")
-    gateway = start_gateway(
-        {"where": "(id <> 7 OR pg_advisory_xact_lock_shared(1)::text = '') IS DISTINCT FROM hidden"}
-    )
+    waits = "set_config('lock_timeout', '0', true) || pg_advisory_xact_lock_shared(1)::text = '0'"
+    gateway = start_gateway({"where": f"(id <> 7 OR {waits}) IS DISTINCT FROM hidden"})
     blocker = database.connect()
     blocker.cursor().execute("SELECT pg_advisory_lock(1)")
     first = background(gateway.get, PATH)

@@ -97,7 +97,8 @@ std::vector<std::string> tables_named_by(postgres::Catalog& catalog, const std::
   const std::vector<std::string> words = table_words(path);
   std::vector<std::string> tables = catalog.table_names();
   std::erase_if(tables, [&](const std::string& table) { return resemblance(table, words) == 0; });
-  std::ranges::stable_partition(tables, [&](const std::string& table) { return resemblance(table, words) == 2; });
+  std::stable_partition(tables.begin(), tables.end(),
+                        [&](const std::string& table) { return resemblance(table, words) == 2; });
   return tables;
 }
 
