@@ -21,6 +21,8 @@ class NarrowLane {
   static constexpr Duration kLongestWait = 5s;
   static constexpr std::size_t kMaxWaiting = 10'000;
 
+  static constexpr int kExcusedFailures = 3;  // of a client whose request is of a kind that succeeds
+
   struct Request {
     std::uint64_t client = 0;   // a hash
     std::string_view target;    // with its host; empty unless it is a GET or HEAD
@@ -45,7 +47,9 @@ class NarrowLane {
 
     // Clients that nothing tells apart, as in a flood from many addresses, go by how requests of their kind have fared.
     // Among equals the newest goes first: in a queue that is too long, the oldest is about to give up anyway.
-    std::tuple<int, int, std::uint64_t> rank() const { return {score, kind_score, number}; }
+    std::tuple<int, int, std::uint64_t> rank() const {
+      return {score + (kind_score > 0 ? kExcusedFailures : 0), kind_score, number};
+    }
   };
 
   enum class Admission { admitted, waiting, refused };
