@@ -9,7 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from bench import comparison, costs, database, latency
+from bench import comparison, costs, database, http2, latency
 from bench.lab import Lab, Settings
 from bench.results import Table, chart
 from testbed import run_bloomgate
@@ -28,6 +28,8 @@ SCENARIOS = {
         comparison.key_types,
         comparison.routes,
         comparison.tls,
+        http2.http2,
+        http2.http2_tls,
         comparison.zipf_writes,
         comparison.threads,
         latency.fence_latency,

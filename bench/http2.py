@@ -1,20 +1,18 @@
-"""HTTP/2 under h2load, beside HAProxy: python3 -m bench.http2"""
+"""HTTP/2 under h2load, beside HAProxy."""
 
-import argparse
 import random
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bench import traffic
 from bench.comparison import Tally, tabulate
-from bench.lab import Lab, Settings
+from bench.lab import Lab
 from bench.load import Judge, Load
 from bench.results import RIGHT, Table
 from bench.shop import Bloomgate, Proxy, Shop
 from testbed import HOST, scratch_directory
-from testbed.process import LOOPBACK, exit_on_signals, run
+from testbed.process import LOOPBACK, run
 
 CONNECTIONS = 64
 TARGETS = 20_000
@@ -81,20 +79,3 @@ def http2(lab: Lab) -> Iterator[Table]:
 def http2_tls(lab: Lab) -> Iterator[Table]:
     """The same by ALPN."""
     return compare(lab, tls=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tls", action="store_true")
-    parser.add_argument("--products", type=int, default=Settings.products)
-    options = parser.parse_args()
-    exit_on_signals()
-    with Lab(Settings(products=options.products)) as lab:
-        for table in compare(lab, tls=options.tls):
-            print(f"\n{table}", flush=True)
-            if not table.is_right():
-                sys.exit("Some answers were not right, so those figures do not count.")
-
-
-if __name__ == "__main__":
-    main()

@@ -134,7 +134,7 @@ class Shop(Resource):
             "sendfile": "on" if self.padding > 65_536 else "off",  # whichever is faster for nginx
             "pem": self._pem,
             "nginx_tls": "ssl" if self._tls else "",
-            "haproxy_tls": f"ssl crt {self._pem}" if self._tls else "",
+            "haproxy_tls": f"ssl crt {self._pem} alpn h2,http/1.1" if self._tls else "",
         }
         for config in CONFIGS.iterdir():
             (home / config.name).write_text(_Template(config.read_text()).substitute(values))

@@ -112,12 +112,12 @@ http::Request request_to_explain(const Call& call) {
   if (std::ranges::none_of(lines, [](const std::string& line) { return istarts_with(line, "Host:"); })) {
     lines.push_back("Host: " + host_to_explain(call, url));
   }
-  lines.insert(lines.begin(), fmt::format("GET {} HTTP/1.1", url.substr(0, url.find('#'))));
   const auto is_one_line = [](const std::string& line) {
     return !line.empty() && line.find_first_of("\r\n") == std::string::npos;
   };
-  if (std::ranges::all_of(lines, is_one_line)) {
-    if (auto request = http::parse_request(fmt::format("{}\r\n\r\n", fmt::join(lines, "\r\n")))) return *request;
+  if (is_one_line(url) && std::ranges::all_of(lines, is_one_line)) {
+    const std::string fields = fmt::format("{}\r\n", fmt::join(lines, "\r\n"));
+    if (auto request = http::make_request("GET", url.substr(0, url.find('#')), fields)) return *request;
   }
   throw Refusal(400, "url must be a path such as /products/7 or a whole URL, and each header must be Name: value");
 }

@@ -134,6 +134,14 @@ void add_filter(Exposition& out, const KeySetReport& keys) {
   }
 }
 
+void add_backend(Exposition& out, const http::BackendStatus& backend) {
+  const std::string labels = with_label(label("upstream", backend.upstream), "backend", backend.url);
+  out.gauge("backend_up", "0 while it is ejected.", backend.problem.empty(), labels);
+  out.counter("backend_answers_total", "Answers that it began.", backend.answers, labels);
+  out.counter("backend_failures_total", "Failed connections, timeouts and broken answers.", backend.failures, labels);
+  out.counter("backend_ejections_total", "Times that it was taken out of use.", backend.ejections, labels);
+}
+
 void add_feed(Exposition& out, const keyset::FeedStatus& feed) {
   out.gauge("feed_up", "1 while polls of the change feed succeed.", feed.up);
   out.counter("feed_polls_total", "Polls of the change feed.", feed.polls);
@@ -158,6 +166,7 @@ std::string metrics_text(const Report& report) {
   out.gauge("memory_cache_entries", "Entries in the memory tier.", gateway.memory_entries);
   out.counter("keys_checked_total", "Keys given to POST /keys/check.", report.keys_checked);
   if (gateway.has_redis) out.gauge("redis_up", "1 while Redis answers.", gateway.redis_problem.empty());
+  for (const http::BackendStatus& backend : gateway.backends) add_backend(out, backend);
   if (report.feed.in_use) add_feed(out, report.feed);
 
   const Judgement judgement = judge(report);

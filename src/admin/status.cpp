@@ -126,6 +126,20 @@ Json route_json(const Report& report, std::size_t index, const Health& health) {
   return json;
 }
 
+Json backends_json(const std::vector<http::BackendStatus>& backends) {
+  Json list = Json::array();
+  for (const http::BackendStatus& each : backends) {
+    list.push_back({{"upstream", each.upstream},
+                    {"url", each.url},
+                    {"up", each.problem.empty()},
+                    {"why_not", each.problem},
+                    {"answers", each.answers},
+                    {"failures", each.failures},
+                    {"ejections", each.ejections}});
+  }
+  return list;
+}
+
 Json feed_json(const keyset::FeedStatus& feed) {
   return {{"in_use", feed.in_use},
           {"up", feed.up},
@@ -201,6 +215,7 @@ Json status_json(const Report& report) {
           {"key_sets", key_sets},
           {"unrouted", unrouted},
           {"recent_s", to_seconds(report.last_10_seconds.length)},
+          {"backends", backends_json(gateway.backends)},
           {"feed", feed_json(report.feed)},
           {"memory", {{"bytes", gateway.memory_bytes}, {"entries", gateway.memory_entries}}},
           {"redis",

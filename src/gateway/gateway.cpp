@@ -154,6 +154,7 @@ Status Gateway::status() const {
   status.connections = impl_->shared.connections;
   status.memory_bytes = usage.memory_bytes;
   status.memory_entries = usage.memory_entries;
+  status.backends = http::backend_statuses(plan->settings.origin);
   status.has_redis = store.has_redis();
   status.redis_problem = store.redis_problem();
   return status;

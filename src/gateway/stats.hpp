@@ -9,6 +9,7 @@
 #include "base/histogram.hpp"
 #include "gateway/cache_advisor.hpp"
 #include "gateway/settings.hpp"
+#include "http/backend_health.hpp"
 
 namespace bloomgate::keyset {
 class Watch;
@@ -115,6 +116,7 @@ struct Status {
   std::size_t connections = 0;
   std::size_t memory_bytes = 0;
   std::size_t memory_entries = 0;
+  std::vector<http::BackendStatus> backends;
   bool has_redis = false;
   std::string redis_problem;  // empty while it answers
 };

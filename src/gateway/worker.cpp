@@ -14,13 +14,6 @@ namespace {
 
 constexpr Duration kTick = 1s;
 
-// The caps are for the whole process; each worker keeps its share, and needs no other's consent.
-http::OriginOptions share_of(http::OriginOptions options, std::size_t threads) {
-  options.max_concurrent = std::max<std::size_t>(1, options.max_concurrent / threads);
-  options.max_queued = (options.max_queued + threads - 1) / threads;
-  return options;
-}
-
 }  // namespace
 
 void Task::finish() {
@@ -66,7 +59,7 @@ void Worker::stop() {
 
 void Worker::adopt(std::shared_ptr<const Plan> plan) {
   plan_ = std::move(plan);
-  origin.configure(share_of(settings().origin, shared.threads), plan_->origin_tls);
+  origin.configure(http::share_for_one_of(shared.threads, settings().origin), plan_->origin_tls);
   server_->set_limits(settings().clients);
   std::vector<std::shared_ptr<WorkerRoute>> routes;
   routes.reserve(plan_->routes.size());

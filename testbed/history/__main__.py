@@ -27,6 +27,7 @@ def parse_plan() -> Plan:
     add("--longest-outage-s", type=float, default=Plan.longest_outage_s, help="how long a fault may last")
     add("--recovery-limit-s", type=float, default=Plan.recovery_limit_s, help="fail if protection takes longer")
     add("--readers", type=int, default=Plan.readers, help="reading processes")
+    add("--http2", action="store_true", help="read over HTTP/2")
     add("--max-staleness-ms", type=int, default=0, help="above 0 the fence is off, and the check should fail")
     add("--leave-out", choices=CAN_BE_LEFT_OUT, help="drop this from depends_on, and the check should fail")
     options = vars(parser.parse_args())

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from testbed.client import Client, Response
 from testbed.history import joins
 from testbed.history.model import ROUTES, SLOTS, Ledger, is_right, key_at
+from testbed.http2 import Http2Client
 
 CONNECTIONS_PER_REPLICA = 32
 HANG_S = 20.0
@@ -70,8 +71,9 @@ class Read:
 
 
 class Reader:
-    def __init__(self, number: int, ports: list[int], ledger: Ledger, seed: int) -> None:
+    def __init__(self, number: int, ports: list[int], ledger: Ledger, seed: int, http2: bool) -> None:
         self._number = number
+        self._client_type = Http2Client if http2 else Client
         self._ledger = ledger
         self._chance = random.Random(f"reader {seed} {number}")
         self._routes = list(ROUTES)
@@ -94,7 +96,7 @@ class Reader:
         ports, self._unconnected = self._unconnected, []
         for port in ports:
             try:
-                client = Client(port, timeout=HANG_S)
+                client = self._client_type(port, timeout=HANG_S)
             except OSError:
                 self._unconnected.append(port)
                 continue
@@ -189,6 +191,8 @@ class Reader:
         self._unconnected.append(read.port)
 
 
-def read_until_finished(number: int, ports: list[int], ledger: Ledger, seed: int, results: Connection) -> None:
+def read_until_finished(
+    number: int, ports: list[int], ledger: Ledger, seed: int, http2: bool, results: Connection
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    results.send(Reader(number, ports, ledger, seed).run())
+    results.send(Reader(number, ports, ledger, seed, http2).run())

@@ -28,6 +28,7 @@ class Plan:
     longest_outage_s: float = 3
     recovery_limit_s: float = 5
     readers: int = 1
+    http2: bool = False
     max_staleness_ms: int = 0
     leave_out: str | None = None  # one of joins.CAN_BE_LEFT_OUT
 
@@ -112,7 +113,7 @@ def _readers(plan: Plan, site: Site, ledger: Ledger, findings: Findings) -> Iter
     for number in range(plan.readers):
         receiver, sender = PROCESSES.Pipe(duplex=False)
         process = PROCESSES.Process(
-            target=read_until_finished, args=(number, ports, ledger, plan.seed, sender), daemon=True
+            target=read_until_finished, args=(number, ports, ledger, plan.seed, plan.http2, sender), daemon=True
         )
         process.start()
         sender.close()

@@ -15,8 +15,9 @@ def short_run(**plan):
     return report
 
 
-def test_no_wrong_answer_under_each_fault():
-    report = short_run(faults=len(names_for("single")))
+@pytest.mark.parametrize("http2", [False, True])
+def test_no_wrong_answer_under_each_fault(http2):
+    report = short_run(faults=len(names_for("single")), http2=http2)
 
     assert report.failures == []
     assert {name for name, _ in report.recoveries} == set(names_for("single"))

@@ -98,6 +98,19 @@ def test_each_type_and_encoding_is_kept_beside_the_others(start_gateway, origin,
         assert origin.count() == 2 + 3
 
 
+def test_the_audit_asks_for_an_entry_in_its_own_encoding(gateway, origin):
+    def answer(request):
+        if "gzip" in request.headers.get("Accept-Encoding"):
+            return Reply(200, gzip.compress(b"plain", mtime=0), {"Content-Encoding": "gzip"})
+        return Reply(200, "plain")
+
+    origin.handle("/products/7", answer, probes=True)
+    gateway.get("/products/7")
+    wait_until(lambda: gateway.get("/products/7", {"Accept-Encoding": "gzip"}) and gateway.events()["hit_audited"])
+    audits = [probe for probe in origin.probes if probe.headers.get("Bloomgate-Replay") == "audit"]
+    assert [audit.headers["Accept-Encoding"] for audit in audits[:1]] == ["identity"]
+
+
 def test_an_expired_entry_is_served_while_it_is_refetched_unless_its_row_changed(gateway, origin, database):
     expired = {"Cache-Control": "max-age=1, stale-while-revalidate=600", "Age": "5"}
     origin.handle("/products/7", lambda request: origin.product(request, expired))

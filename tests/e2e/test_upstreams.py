@@ -49,6 +49,7 @@ def test_an_origin_on_a_unix_socket_is_guarded_like_any_other(start_gateway, ori
     threading.Thread(target=accept, daemon=True).start()
     gateway = start_gateway(upstream=f"unix:{path}")
     assert [gateway.get(f"/products/{key}").detail for key in (7, 7, 999)] == ["origin", "memory", "filter"]
+    assert gateway.command("check").returncode == 0
     path.unlink()
     gateway.post("/config/reload")  # which closes the pooled connections
     assert gateway.get("/a").status == 502
@@ -80,6 +81,17 @@ def test_the_longest_prefix_wins_also_for_guarded_routes_and_after_a_reload(star
     assert gateway.get("/search/images").text == "search"
 
 
+def test_adding_a_backend_keeps_the_cache_and_another_service_does_not(gateway, origin, backend):
+    gateway.get("/products/7")
+    for upstream, detail in [
+        ([origin.url, backend("more").url], "memory"),
+        ({"url": origin.url, "host": "b"}, "origin"),
+    ]:
+        gateway.write_config(upstream=upstream)
+        gateway.post("/config/reload")
+        assert gateway.get("/products/7").detail == detail
+
+
 def test_a_full_upstream_does_not_hold_up_the_others(start_gateway, backend, background):
     search = backend("search")
     limits = {"concurrency": 1, "queue": 0}
@@ -99,6 +111,10 @@ def test_a_hanging_backend_costs_no_get_its_answer_and_is_ejected_until_it_is_ba
     assert answerers(gateway) == answerers(gateway, "POST") == {"good"}
     assert bad.count() == 1  # one thread's finding serves all
     gateway.wait_for_log(f"origin {bad.url} is not answering")
+    reported = [(each["url"], each["up"], each["answers"], each["failures"]) for each in gateway.status()["backends"]]
+    assert reported == [(good.url, True, 12, 0), (bad.url, False, 0, 1)]
+    assert f'backend_up{{upstream="",backend="{bad.url}"}} 0' in gateway.admin("GET", "/metrics").text
+    assert f"{bad.url}: DOWN, not answering" in gateway.command("status").stdout
     bad.handle("*", Reply(200, "bad"), probes=True)
     hold.release()
     gateway.wait_for_log(f"origin {bad.url} is back")

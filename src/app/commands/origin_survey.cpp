@@ -33,7 +33,7 @@ Asked ask(http::OriginOptions origin, gateway::RouteSettings route, const std::s
   gateway::ClientProfile profile;
   profile.assign(client, {.client_class = http::AddressClass::global});
   const auto request =
-      http::parse_request(gateway::probe_head(route, profile.plain(), key, origin.origins.at(0).endpoint.to_string()));
+      http::parse_request(gateway::probe_head(route, profile.plain(), key, origin.origins.at(0).authority()));
   if (!request) return {.failure = "the key cannot be written in a request"};
   http::BlockingResult result = http::send_and_wait(origin, "GET", request->target, request->fields);
   return {{{key, std::move(result.response), std::move(result.body)}, result.failure.empty()},

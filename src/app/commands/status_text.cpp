@@ -136,6 +136,10 @@ std::string status_text(const Json& status) {
       row("memory", fmt::format("{} entries in {}", with_commas(memory.at("entries")), size_text(memory.at("bytes")))) +
       row("connections", with_commas(status.at("connections"))) +
       row("unrouted", counts_text(status.at("unrouted").at("outcomes")));
+  for (const Json& backend : status.value("backends", Json::array())) {
+    const std::string health = backend.at("up") ? "up" : "DOWN, " + text_of(backend.at("why_not"));
+    text += row("backend", fmt::format("{}: {}", text_of(backend.at("url")), health));
+  }
   for (const Json& route : status.at("routes")) text += route_text(route);
   for (const Json& set : status.at("key_sets")) text += key_set_text(set);
   return text;

@@ -48,7 +48,8 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
   // An answer that shows nothing ends the audit.
   void fetch(const ProbeDone& done) {
     const auto if_telling = [this, done](const Probed& probed) {
-      probed.has_body && !probed.is_inconclusive() ? done(probed) : finish();
+      const bool is_comparable = probed.status() != entry_->status || probed.has_body_in(entry_->content_encoding);
+      is_comparable && !probed.is_inconclusive() ? done(probed) : finish();
     };
     if (route_->settings.watch.query.empty())
       return send(head_, worker_.shared.store.options().max_entry_bytes, if_telling);

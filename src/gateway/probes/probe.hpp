@@ -19,6 +19,11 @@ struct Probed : Specimen {
   int status() const { return response.status; }
   bool is_served() const { return status() != 0 && status() < 400; }
   bool asks_for_login() const { return status() == 401 || status() == 403 || status() / 100 == 3; }
+  // Whether its body can be compared with one in that Content-Encoding, which is empty for none.
+  bool has_body_in(std::string_view encoding) const {
+    const std::string_view own = response.fields.find("Content-Encoding").value_or("");
+    return has_body && iequals(iequals(own, "identity") ? "" : own, encoding);
+  }
   // It says nothing of how the origin usually answers.
   bool is_inconclusive() const { return status() == 0 || status() == 408 || status() == 429 || status() >= 500; }
 };

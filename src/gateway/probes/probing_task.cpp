@@ -29,7 +29,8 @@ void ProbingTask::send(std::string head, std::size_t max_body, ProbeDone done) {
 
 std::string ProbingTask::replay_head(const Sample& sample, std::string_view purpose, bool as_stranger) const {
   static const RE2 client_of_forwarded("(?i)\\bfor=[^;,]*");
-  const http::Fields vary{{"Vary", sample.entry->vary}};
+  const cache::Entry& entry = *sample.entry;
+  const http::Fields vary{{"Vary", entry.vary}};
   http::Sender sender = worker_.sender_of(sample.request, sample.peer);
   if (as_stranger) sender.address = http::stranger_of(sender.client_class);
 
@@ -43,12 +44,16 @@ std::string ProbingTask::replay_head(const Sample& sample, std::string_view purp
       field.value = http::stranger_of(sender.claimed_class);
   }
   std::erase_if(fields, [&](const http::Field& field) {
-    if (iequals(field.name, "Forwarded")) return true;
+    if (iequals(field.name, "Forwarded") || iequals(field.name, "Accept-Encoding")) return true;
+    if (iequals(field.name, "Accept") && !entry.accept.empty()) return true;
     if (http::is_client_address_field(field.name)) return false;
     const bool is_harmless = cache::look_up_header(field.name).role == cache::Role::harmless &&
                              cache::is_unkeyed(field.name, route_->settings.cache) && !vary.lists("Vary", field.name);
     return is_harmless && (as_stranger || iequals(field.name, "User-Agent"));
   });
+  // The entry suits clients to whom the origin would give another type or encoding, so it is asked for by its own.
+  if (!entry.accept.empty()) fields.push_back({"Accept", entry.accept});
+  fields.push_back({"Accept-Encoding", entry.content_encoding.empty() ? "identity" : entry.content_encoding});
   if (!forwarded.empty()) fields.push_back({"Forwarded", forwarded});
   if (!fields.has("User-Agent") && !vary.lists("Vary", "User-Agent")) fields.push_back({"User-Agent", kProbeAgent});
   fields.push_back({"Bloomgate-Replay", purpose});

@@ -21,7 +21,7 @@ class StrangerProbe final : public ProbingTask {
     ask([this](const Probed& first) {
       if (first.status() != entry_->status)
         return conclude(first, fmt::format("{} instead of {}", first.status(), entry_->status));
-      if (!first.has_body || first.body == entry_->body) return conclude(first, {});
+      if (!first.has_body_in(entry_->content_encoding) || first.body == entry_->body) return conclude(first, {});
       ask([this, first](const Probed& second) {
         const auto field = second.has_body ? lasting_difference(entry_->body, first.body, second.body) : std::nullopt;
         conclude(second, field ? "something else in " + field->substr(0, 200) : "");

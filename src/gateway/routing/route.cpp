@@ -32,7 +32,7 @@ std::string definition_of(const RouteSettings& route, const http::OriginOptions&
   add_list(policy.key_headers);
   add_list(policy.ignore_cookies);
   add_list(policy.ignore_params);
-  for (const http::Origin& each : origin.origins) add(each.endpoint.to_string());
+  add(http::identity_of(origin, route.path.substr(0, route.path.find_first_of("{?"))));
   const Digest digest = sha256(text);
   return {digest.begin(), digest.begin() + 8};
 }
@@ -40,7 +40,10 @@ std::string definition_of(const RouteSettings& route, const http::OriginOptions&
 // They must come out of the parser as they went in.
 void validate_headers(std::string_view field, const Headers& headers) {
   for (const auto& [name, value] : headers) {
-    const auto parsed = http::parse_response(fmt::format("HTTP/1.1 200 OK\r\n{}: {}\r\n\r\n", name, value));
+    std::string head;
+    http::append_status_line(head, 200);
+    http::append_field(head, name, value);
+    const auto parsed = http::parse_response(head + "\r\n");
     if (!parsed || parsed->fields.size() != 1 || parsed->fields[0].name != name ||
         parsed->fields[0].value != trim(value)) {
       throw SetupError(fmt::format("{}: \"{}\" is not a valid header", field, name));
