@@ -9,7 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from bench import comparison, costs, database, http2, latency
+from bench import comparison, costs, database, floods, http2, joins, latency, real_traffic
 from bench.lab import Lab, Settings
 from bench.results import Table, chart
 from testbed import run_bloomgate
@@ -42,6 +42,11 @@ SCENARIOS = {
         database.distance,
         database.repeated_updates,
         database.locked_table,
+        joins.joins,
+        real_traffic.real_traffic,
+        floods.floods,
+        floods.login_floods,
+        floods.flood_cases,
         costs.start,
         costs.idle_connections,
         costs.trigger,

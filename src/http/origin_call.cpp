@@ -35,6 +35,8 @@ void OriginCall::start(std::string head, Traits traits) {
   output_ = std::move(head);
   if (!checked_) pool_ = &pool_->pool_for(output_);
   if (!pool_->options_.host.empty()) replace_host(output_, pool_->options_.host);
+  const std::string_view request_line = std::string_view(output_).substr(0, output_.find('\r'));
+  target_ = static_cast<std::uint8_t>(std::hash<std::string_view>{}(request_line));
   starts_login_ = starts_login(output_);
   traits_ = traits;
   can_resend_ = traits.is_idempotent;
@@ -45,15 +47,15 @@ void OriginCall::start(std::string head, Traits traits) {
 
 void OriginCall::wait_for_turn() {
   const OriginOptions& options = pool_->options_;
-  if (pool_->queue_.empty() && pool_->slots_in_use_ < options.max_concurrent) return take_turn();
-  if (pool_->queue_.size() >= options.max_queued) return fail(OriginFailure::overloaded);
-  const Instant deadline = steady_now() + options.queue_timeout;
-  if (pool_->queue_.empty()) pool_->queue_timer_.expire_at(deadline);
-  queued_ = pool_->queue_.insert(pool_->queue_.end(), {this, deadline});
+  auto& queue = pool_->queue_;
+  if (queue.empty() && pool_->has_free_slot() && !pool_->is_over_share(target_)) return take_turn();
+  if (pool_->queued() >= options.max_queued) return fail(OriginFailure::overloaded);
+  if (queue.empty()) pool_->queue_timer_.expire_at({});
+  queued_ = queue.insert(queue.end(), {this, steady_now() + options.queue_timeout, &queue});
 }
 
 void OriginCall::leave_queue() {
-  if (queued_) pool_->queue_.erase(*std::exchange(queued_, std::nullopt));
+  if (const auto place = std::exchange(queued_, std::nullopt)) (*place)->list->erase(*place);
 }
 
 void OriginCall::take_turn() {
@@ -63,11 +65,7 @@ void OriginCall::take_turn() {
 
 void OriginCall::hold_slot(bool hold) {
   if (std::exchange(holds_slot_, hold) == hold) return;
-  if (hold) {
-    ++pool_->slots_in_use_;
-  } else {
-    pool_->release_slot();
-  }
+  hold ? pool_->take_slot(target_) : pool_->release_slot(target_);
 }
 
 void OriginCall::find_link(bool needs_new) {

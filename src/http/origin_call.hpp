@@ -119,6 +119,7 @@ class OriginCall {
   std::size_t output_sent_ = 0;
   std::uint64_t body_left_ = 0;       // of a sized body
   std::uint64_t answers_before_ = 0;  // the host's count when it got this request
+  std::uint8_t target_ = 0;           // a hash of the request line
   bool can_resend_ = false;
   bool has_moved_ = false;  // to another host, after one had the request
   bool starts_login_ = false;

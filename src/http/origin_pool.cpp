@@ -73,7 +73,7 @@ void OriginPool::configure(const OriginOptions& options, const net::Tls& tls) {
   }
   default_host_ = options.origins.empty() ? "" : options.origins.front().authority();
   if (hosts_.size() > 1 || !options.health_path.empty()) checks_ = std::make_unique<HealthChecks>(*this);
-  if (!queue_.empty()) queue_timer_.expire_at({});
+  if (queued() > 0) queue_timer_.expire_at({});
 
   for (const auto& [name, pool] : named_) {
     if (std::ranges::count(options.named, name, &OriginOptions::name) == 0) pool->configure({}, nullptr);
@@ -97,19 +97,42 @@ OriginPool& OriginPool::pool_for(std::string_view head) {
 
 void OriginPool::admit_queued() {
   const Instant now = steady_now();
-  while (!queue_.empty()) {
-    const auto [call, deadline] = queue_.front();
-    const bool expired = deadline <= now;
-    if (!expired && slots_in_use_ >= options_.max_concurrent) return queue_timer_.expire_at(deadline);
-    call->leave_queue();
-    expired ? call->fail(OriginFailure::overloaded) : call->take_turn();
+  Instant next_deadline = Instant::max();
+  for (auto* const list : {&over_share_, &queue_}) {
+    while (!list->empty()) {
+      OriginCall* const call = list->front().call;
+      const bool expired = list->front().deadline <= now;
+      if (expired || (has_free_slot() && !is_over_share(call->target_))) {
+        call->leave_queue();
+        expired ? call->fail(OriginFailure::overloaded) : call->take_turn();
+        continue;
+      }
+      next_deadline = std::min(next_deadline, list->front().deadline);
+      if (list == &over_share_ || !has_free_slot()) break;
+      list->front().list = &over_share_;
+      over_share_.splice(over_share_.end(), queue_, queue_.begin());
+    }
   }
+  // A call that failed at once may have made room for those that were passed over.
+  const bool has_room = !over_share_.empty() && has_free_slot() && !is_over_share(over_share_.front().call->target_);
+  if (queued() > 0) queue_timer_.expire_at(has_room ? Instant{} : next_deadline);
+}
+
+bool OriginPool::is_over_share(std::uint8_t target) const {
+  const std::size_t reserve = options_.max_concurrent / 8;
+  return slots_in_use_ + reserve >= options_.max_concurrent && slots_by_target_.at(target) >= reserve;
+}
+
+void OriginPool::take_slot(std::uint8_t target) {
+  ++slots_in_use_;
+  ++slots_by_target_.at(target);
 }
 
 // The next call starts from the loop, not from inside the one that ends.
-void OriginPool::release_slot() {
+void OriginPool::release_slot(std::uint8_t target) {
   --slots_in_use_;
-  if (!queue_.empty()) queue_timer_.expire_at({});
+  --slots_by_target_.at(target);
+  if (queued() > 0) queue_timer_.expire_at({});
 }
 
 std::shared_ptr<OriginHost> OriginPool::next_host(const std::vector<std::shared_ptr<OriginHost>>& tried) {

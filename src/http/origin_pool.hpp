@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <map>
 #include <memory>
@@ -79,12 +80,18 @@ class OriginPool {
   struct Queued {
     OriginCall* call;
     Instant deadline;
+    std::list<Queued>* list;
   };
 
   // The pool of the upstream that takes a request with this head.
   OriginPool& pool_for(std::string_view head);
   void admit_queued();
-  void release_slot();
+  std::size_t queued() const { return queue_.size() + over_share_.size(); }
+  bool has_free_slot() const { return slots_in_use_ < options_.max_concurrent; }
+  // The last slots are kept from a target that has many already, so that one slow URL cannot stop the others.
+  bool is_over_share(std::uint8_t target) const;
+  void take_slot(std::uint8_t target);
+  void release_slot(std::uint8_t target);
   void retire_hosts();
   // Null if all have been tried. An ejected one is the last resort.
   std::shared_ptr<OriginHost> next_host(const std::vector<std::shared_ptr<OriginHost>>& tried);
@@ -99,7 +106,9 @@ class OriginPool {
   std::vector<std::shared_ptr<OriginHost>> hosts_;
   std::size_t turn_ = 0;
   std::size_t slots_in_use_ = 0;
+  std::array<std::size_t, 256> slots_by_target_{};  // by a hash of the request line
   std::list<Queued> queue_;
+  std::list<Queued> over_share_;  // those that left the queue's head to let others pass
   net::Timer queue_timer_;
   std::map<std::string, std::unique_ptr<OriginPool>> named_;  // none is dropped, since a call may outlast its upstream
   std::unique_ptr<HealthChecks> checks_;                      // null if there is no choice to make and no health path

@@ -26,6 +26,19 @@ def test_past_the_origins_cap_requests_queue_and_past_the_queue_they_get_503(sta
     assert [client.read_response().status for client in clients] == [200] * 3
 
 
+def test_a_crowd_on_one_slow_url_leaves_room_for_others(start_gateway, origin, own):
+    gateway = start_gateway(threads=1, limits={"origin_concurrency": 16})
+    hold = origin.hold("/slow", lambda _: Reply())
+    crowd = [own(gateway.connect()) for _ in range(40)]
+    for client in crowd:
+        client.send_request("GET", "/slow")
+    hold.wait_for_arrival(14)
+
+    assert (gateway.get("/products/7").status, origin.count("/slow")) == (200, 14)
+    hold.release()
+    assert [client.read_response().status for client in crowd] == [200] * 40
+
+
 def test_a_stalled_upload_takes_no_place_from_others(start_gateway, origin, own):
     gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 0})
     own(gateway.connect()).send_request("POST", "/upload", {"Content-Length": "10"})
