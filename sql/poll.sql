@@ -57,8 +57,10 @@ $$;
 
 -- Each source's fingerprint and layout. OFFSET 0 has each name looked up only once.
 -- The fingerprint differs whenever rows may have changed with no trigger firing: TRUNCATE, a rewrite, a swap by rename,
--- ATTACH PARTITION, or any change to the key columns, the triggers or their function.
--- The layout differs once any column is added, dropped, renamed or altered. That changes every row, but no stored key.
+-- ATTACH PARTITION, or any change to the key columns, the triggers or their function. It also differs once a new schema
+-- comes first in the search path, since a table made there would take over the name.
+-- The layout differs once any column is added, dropped, renamed or altered, or a label of its enum is. That changes every
+-- row, but no stored key.
 CREATE OR REPLACE FUNCTION bloomgate.survey(sources bloomgate.watched_source[])
 RETURNS TABLE (place bigint, fingerprint text, layout text) LANGUAGE sql STABLE AS $$
   SELECT place, concat_ws('/',
@@ -69,6 +71,8 @@ RETURNS TABLE (place bigint, fingerprint text, layout text) LANGUAGE sql STABLE 
                                      WHERE entry ? 'virtual' AND entry->>'name' = ANY (columns))
                         THEN concat(xmin, '/', layout) END)
      FROM (SELECT xmin, bloomgate.heading(prosrc) AS heading FROM pg_proc WHERE oid = logger_oid OFFSET 0) code),
+    (SELECT 'can be hidden' FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+     WHERE pg_class.oid = root AND nspname <> current_schema() AND cardinality(parse_ident(table_as_typed)) = 1),
     (SELECT count(*) FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = logger_oid),
     (SELECT sum(hashtextextended(concat(member, '/', link, '/',
        (SELECT relfilenode FROM pg_class WHERE oid = member), '/',
@@ -76,12 +80,15 @@ RETURNS TABLE (place bigint, fingerprint text, layout text) LANGUAGE sql STABLE 
        ARRAY(SELECT (SELECT concat(attnum, '/', xmin) FROM pg_attribute WHERE attrelid = member AND attname = key)
              FROM unnest(columns) key)), 0))
      FROM bloomgate.members(root))), layout
-  FROM (SELECT ordinality AS place, columns, bloomgate.root((id, table_as_typed, table_folded, columns)) AS root,
+  FROM (SELECT ordinality AS place, columns, table_as_typed,
+               bloomgate.root((id, table_as_typed, table_folded, columns)) AS root,
                ('bloomgate_' || to_hex(id))::name AS logger,
                to_regproc('bloomgate.bloomgate_' || to_hex(id))::oid AS logger_oid
         FROM unnest(sources) WITH ORDINALITY OFFSET 0) named,
-       LATERAL (SELECT sum(hashtextextended(concat(attnum, '/', xmin), 0))::text AS layout FROM pg_attribute
-                WHERE attrelid = root AND attnum > 0) all_columns
+       LATERAL (SELECT sum(hashtextextended(concat(attnum, '/', xmin, CASE WHEN atttypid >= 16384 THEN  -- not built in
+                  ARRAY(SELECT enumlabel FROM pg_type t JOIN pg_enum ON enumtypid IN (t.oid, typelem, typbasetype)
+                        WHERE t.oid = atttypid ORDER BY pg_enum.oid) END), 0))::text AS layout
+                FROM pg_attribute WHERE attrelid = root AND attnum > 0) all_columns
 $$;
 
 CREATE OR REPLACE FUNCTION bloomgate.fingerprint(source bloomgate.watched_source) RETURNS text LANGUAGE plpgsql STABLE

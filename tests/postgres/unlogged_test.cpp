@@ -42,6 +42,24 @@ TEST_F(UnloggedTest, ATableThatTakesOverANameIsSeen) {
   EXPECT_THAT(follower.state(1).problem, HasSubstr("no trigger"));
 }
 
+TEST_F(UnloggedTest, ATableThatTakesOverANameFromANewSchemaIsSeen) {
+  Follower follower = follow();
+  follower.poll();
+  app.run("CREATE SCHEMA gateway; GRANT USAGE ON SCHEMA gateway TO gateway");
+  EXPECT_EQ(follower.state().problem, "");
+  app.run("CREATE TABLE gateway.products (id int)");
+  EXPECT_THAT(follower.state().problem, HasSubstr("no trigger"));
+}
+
+TEST_F(UnloggedTest, ARenamedEnumLabelChangesTheLayout) {
+  app.run("CREATE TYPE stock AS ENUM ('old'); ALTER TABLE products ADD stock stock[]");
+  const SourceState before = follow().state();
+  app.run("ALTER TYPE stock RENAME VALUE 'old' TO 'new'");
+  const SourceState after = follow().state();
+  EXPECT_EQ(after.fingerprint, before.fingerprint);
+  EXPECT_NE(after.layout, before.layout);
+}
+
 TEST_F(UnloggedTest, ATriggerFunctionThatIsReplacedAndPutBackIsSeen) {
   Follower follower = follow();
   const std::uint64_t before = follower.state().fingerprint;
