@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(bloomgate VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "An HTTP gateway that stops cache penetration")
+project(bloomgate VERSION 0.3.0 LANGUAGES CXX DESCRIPTION "An HTTP gateway that stops cache penetration")
 
 option(BLOOMGATE_TESTS "Build the tests" ON)
 option(BLOOMGATE_WERROR "Treat compiler warnings as errors" OFF)

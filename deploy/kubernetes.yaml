@@ -54,7 +54,7 @@ spec:
             matchLabels: { app.kubernetes.io/name: bloomgate }
       containers:
         - name: bloomgate
-          image: bloomgate:0.2.0
+          image: bloomgate:0.3.0
           envFrom:
             - secretRef: { name: bloomgate }
           ports:
