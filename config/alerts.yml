@@ -45,6 +45,20 @@ groups:
         annotations:
           summary: Over 5 % of the requests that need the origin or PostgreSQL are refused for overload.
 
+      - alert: BloomgateBackendDown
+        expr: bloomgate_problem{kind="backend_down"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A backend of the origin does not answer. bloomgate status names it.
+
+      - alert: BloomgateDatabaseSlow
+        expr: bloomgate_problem{kind="feed_slow"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: PostgreSQL answers polls too slowly, so requests wait or go to the origin.
+
       - alert: BloomgateOutdatedHits
         expr: bloomgate_problem{kind="outdated_hits"} == 1
         labels: {severity: warning}
@@ -57,6 +71,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A route stores only answers that have the origin's own lifetime. bloomgate status gives the mend.
+
+      - alert: BloomgateOddKeys
+        expr: bloomgate_problem{kind="odd_keys"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Most of a route's keys have a form that the filter cannot judge. See pattern and path.
 
       - alert: BloomgateObserveDisagrees
         expr: bloomgate_problem{kind="disagreements"} == 1
@@ -76,6 +97,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A route has been switched away from its configured mode for an hour. Lift the switch, or change the config.
+
+      - alert: BloomgateSwitchNotShared
+        expr: bloomgate_problem{kind="switch_not_shared"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A switch of mode has reached only this replica, and would not outlast its restart.
+
+      - alert: BloomgateReplicasDiffer
+        expr: bloomgate_problem{kind="replicas_differ"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas run a route in different modes.
 
       - alert: BloomgateRebuildFailing
         expr: bloomgate_problem{kind="rebuild_failed"} == 1

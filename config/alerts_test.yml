@@ -76,6 +76,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'bloomgate_problem{instance="sick",kind="backend_down"}', values: 1x90}
+      - {series: 'bloomgate_problem{instance="well",kind="backend_down"}', values: 0x88 1x1}
+    alert_rule_test:
+      - alertname: BloomgateBackendDown
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: sick, kind: backend_down, severity: warning}
+            exp_annotations:
+              summary: A backend of the origin does not answer. bloomgate status names it.
+
+  - interval: 1m
+    input_series:
+      - {series: 'bloomgate_problem{instance="sick",kind="feed_slow"}', values: 1x90}
+      - {series: 'bloomgate_problem{instance="well",kind="feed_slow"}', values: 0x88 1x1}
+    alert_rule_test:
+      - alertname: BloomgateDatabaseSlow
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: sick, kind: feed_slow, severity: warning}
+            exp_annotations:
+              summary: PostgreSQL answers polls too slowly, so requests wait or go to the origin.
+
+  - interval: 1m
+    input_series:
       - {series: 'bloomgate_problem{instance="sick",kind="outdated_hits"}', values: 1x90}
       - {series: 'bloomgate_problem{instance="well",kind="outdated_hits"}', values: 0x90}
     alert_rule_test:
@@ -97,6 +121,18 @@ tests:
           - exp_labels: {instance: sick, kind: not_storing, severity: warning}
             exp_annotations:
               summary: A route stores only answers that have the origin's own lifetime. bloomgate status gives the mend.
+
+  - interval: 1m
+    input_series:
+      - {series: 'bloomgate_problem{instance="sick",kind="odd_keys"}', values: 1x90}
+      - {series: 'bloomgate_problem{instance="well",kind="odd_keys"}', values: 0x88 1x1}
+    alert_rule_test:
+      - alertname: BloomgateOddKeys
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: sick, kind: odd_keys, severity: warning}
+            exp_annotations:
+              summary: Most of a route's keys have a form that the filter cannot judge. See pattern and path.
 
   - interval: 1m
     input_series:
@@ -133,6 +169,30 @@ tests:
           - exp_labels: {instance: sick, kind: switched, severity: warning}
             exp_annotations:
               summary: A route has been switched away from its configured mode for an hour. Lift the switch, or change the config.
+
+  - interval: 1m
+    input_series:
+      - {series: 'bloomgate_problem{instance="sick",kind="switch_not_shared"}', values: 1x90}
+      - {series: 'bloomgate_problem{instance="well",kind="switch_not_shared"}', values: 0x88 1x1}
+    alert_rule_test:
+      - alertname: BloomgateSwitchNotShared
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: sick, kind: switch_not_shared, severity: warning}
+            exp_annotations:
+              summary: A switch of mode has reached only this replica, and would not outlast its restart.
+
+  - interval: 1m
+    input_series:
+      - {series: 'bloomgate_problem{instance="sick",kind="replicas_differ"}', values: 1x90}
+      - {series: 'bloomgate_problem{instance="well",kind="replicas_differ"}', values: 0x88 1x1}
+    alert_rule_test:
+      - alertname: BloomgateReplicasDiffer
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: sick, kind: replicas_differ, severity: warning}
+            exp_annotations:
+              summary: Replicas run a route in different modes.
 
   - interval: 1m
     input_series:

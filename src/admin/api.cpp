@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "admin/endpoints.hpp"
+#include "base/log.hpp"
 #include "http/server.hpp"
 #include "net/listener.hpp"
 
@@ -19,9 +20,9 @@ constexpr http::ServerLimits kLimits{.max_connections = 1024};
 
 class Api::Impl final : public http::Server::Handler {
  public:
-  Impl(net::Loop& loop, const net::Endpoint& listen, gateway::Gateway& gateway, keyset::Registry& registry,
-       ConfigReloader reload_config)
-      : replica{loop, gateway, registry, std::move(reload_config)},
+  Impl(net::Loop& loop, const net::Endpoint& listen, const std::string& connection_string, gateway::Gateway& gateway,
+       keyset::Registry& registry, ConfigReloader reload_config)
+      : replica{loop, gateway, registry, std::move(reload_config), {loop, gateway, registry, connection_string}},
         server(loop, *this, kLimits, open_connections),
         listener(
             std::in_place, loop, listen, [this](const net::Accepted& client) { server.serve(client, nullptr); },
@@ -71,9 +72,9 @@ class Api::Impl final : public http::Server::Handler {
 
 Api::Api(net::Loop& loop, const net::Endpoint& listen, const Deployment& deployment, gateway::Gateway& gateway,
          keyset::Registry& registry, ConfigReloader reload_config)
-    : impl_(std::make_unique<Impl>(loop, listen, gateway, registry, std::move(reload_config))) {
+    : impl_(std::make_unique<Impl>(loop, listen, deployment.connection_string, gateway, registry,
+                                   std::move(reload_config))) {
   deploy(deployment);
-  follow_mode_switches(registry, gateway);
 }
 
 Api::~Api() = default;
@@ -92,6 +93,9 @@ void Api::deploy(const Deployment& deployment) {
   }
   replica.key_sets = std::move(key_sets);
   impl_->token = deployment.token;
+  replica.modes.note_new_config();
+  replica.configured_at = wall_now();
+  replica.history.mark(replica.gateway.status(), steady_now());
 }
 
 void Api::set_refused_config(std::string reason) {
@@ -99,7 +103,11 @@ void Api::set_refused_config(std::string reason) {
 }
 
 void Api::set_ready() {
-  if (impl_->replica.phase == Phase::starting) impl_->replica.phase = Phase::ready;
+  impl_->replica.modes.when_loaded([&phase = impl_->replica.phase] {
+    if (phase != Phase::starting) return;
+    phase = Phase::ready;
+    log::info("ready");
+  });
 }
 
 void Api::set_draining() {

@@ -16,6 +16,7 @@ namespace bloomgate::admin {
 struct Deployment {
   std::string token;
   std::vector<KeySetSettings> key_sets;  // those of the routes too
+  std::string connection_string;         // read only at the start
 };
 
 // The admin port. Use it on its loop, or while that does not run. Stop the registry before destroying it.
@@ -33,7 +34,7 @@ class Api {
   void deploy(const Deployment& deployment);
   void set_refused_config(std::string reason);
 
-  // /readyz answers 200 between these two.
+  // /readyz answers 200 between these two, once the stored switches of mode are in force.
   void set_ready();
   void set_draining();
 

@@ -9,6 +9,11 @@ namespace {
 
 constexpr auto kAssets = std::to_array<Asset>({
     {
+        "/openapi.json",
+        "application/json",
+#include "embedded/openapi.json.inc"
+    },
+    {
         "/",
         "text/html; charset=utf-8",
 #include "embedded/index.html.inc"
@@ -39,18 +44,32 @@ constexpr auto kAssets = std::to_array<Asset>({
 #include "embedded/routes.js.inc"
     },
     {
+        "/page/actions.js",
+        "text/javascript; charset=utf-8",
+#include "embedded/actions.js.inc"
+    },
+    {
+        "/page/explain.js",
+        "text/javascript; charset=utf-8",
+#include "embedded/explain.js.inc"
+    },
+    {
+        "/page/curl.js",
+        "text/javascript; charset=utf-8",
+#include "embedded/curl.js.inc"
+    },
+    {
         "/page/icon.svg",
         "image/svg+xml",
 #include "embedded/icon.svg.inc"
     },
-    {
-        "/openapi.json",
-        "application/json",
-#include "embedded/openapi.json.inc"
-    },
 });
 
 }  // namespace
+
+std::span<const Asset> page_files() {
+  return std::span(kAssets).subspan(1);
+}
 
 const Asset& asset_at(std::string_view path) {
   for (const Asset& asset : kAssets) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 namespace bloomgate::admin {
@@ -12,5 +13,8 @@ struct Asset {
 
 // The status page's files and the OpenAPI document, which are built in. Throws Refusal for another path.
 const Asset& asset_at(std::string_view path);
+
+// Those of the status page, which hold no data.
+std::span<const Asset> page_files();
 
 }  // namespace bloomgate::admin

@@ -7,14 +7,13 @@
 #include <nlohmann/json.hpp>
 
 #include "admin/assets.hpp"
+#include "admin/explanation.hpp"
 #include "admin/key_spelling.hpp"
 #include "admin/modes.hpp"
 #include "base/log.hpp"
 
 namespace bloomgate::admin {
 namespace {
-
-constexpr const char* kModeTopic = "mode";
 
 // For callbacks that run on other threads.
 void reply_on_loop(net::Loop& loop, http::Exchange& exchange, int status, Json body) {
@@ -55,12 +54,15 @@ std::shared_ptr<KeySet> chosen_route(const Call& call) {
 Report report_on(const Replica& replica) {
   Report report{.phase = replica.phase,
                 .started_at = replica.started_at,
+                .configured_at = replica.configured_at,
                 .time = wall_now(),
                 .refused_config = replica.refused_config,
                 .keys_checked = replica.key_checker.keys_checked(),
                 .gateway = replica.gateway.status(),
+                .modes = replica.modes.report(),
                 .feed = replica.registry.feed_status()};
   report.last_10_seconds = replica.history.last(10s, report.gateway, steady_now());
+  report.since_configured = replica.history.since_mark(report.gateway, steady_now());
   report.last_minute = replica.history.last(TrafficHistory::kLength, report.gateway, steady_now());
   for (const gateway::RouteStatus& route : report.gateway.routes) {
     report.route_keys.push_back(
@@ -97,35 +99,9 @@ void asset(const Call& call) {
   reply(call.exchange, 200, found.content_type, found.content);
 }
 
-// For a bare path, the gateway's port on the host by which the caller reached the admin port.
-std::string host_to_explain(const Call& call, std::string_view url) {
-  if (const std::size_t scheme_end = url.find("://"); !url.starts_with('/') && scheme_end != std::string_view::npos) {
-    url.remove_prefix(scheme_end + 3);
-    return std::string(url.substr(0, url.find_first_of("/?#")));
-  }
-  return net::Endpoint{std::string(host_name(call.exchange.request().host)), call.replica.gateway.port()}.to_string();
-}
-
-http::Request request_to_explain(const Call& call) {
-  const std::string url = call.parameters.require("url");
-  std::vector<std::string> lines = call.parameters.all("header");
-  if (std::ranges::none_of(lines, [](const std::string& line) { return istarts_with(line, "Host:"); })) {
-    lines.push_back("Host: " + host_to_explain(call, url));
-  }
-  const auto is_one_line = [](const std::string& line) {
-    return !line.empty() && line.find_first_of("\r\n") == std::string::npos;
-  };
-  if (is_one_line(url) && std::ranges::all_of(lines, is_one_line)) {
-    const std::string fields = fmt::format("{}\r\n", fmt::join(lines, "\r\n"));
-    if (auto request = http::make_request("GET", url.substr(0, url.find('#')), fields)) return *request;
-  }
-  throw Refusal(400, "url must be a path such as /products/7 or a whole URL, and each header must be Name: value");
-}
-
 void explain(const Call& call) {
   const auto done = [&loop = call.replica.loop, &exchange = call.exchange](const gateway::Explanation& found) {
-    reply_on_loop(loop, exchange, 200,
-                  {{"route", found.route}, {"key", found.key}, {"stage", found.stage}, {"reason", found.reason}});
+    reply_on_loop(loop, exchange, 200, explanation_json(found));
   };
   call.replica.gateway.explain(request_to_explain(call), call.exchange.peer().address, done);
 }
@@ -148,6 +124,16 @@ void rebuild(const Call& call) {
   call.replica.registry.rebuild(watch, done);
 }
 
+std::string why_not_a_key(const std::vector<std::string>& given, const std::vector<std::string>& columns,
+                          std::span<const postgres::KeyType> types) {
+  if (given.size() != columns.size()) {
+    return fmt::format("this route's key is made of {}, so it takes {} {}, not {}", fmt::join(columns, " and "),
+                       columns.size(), columns.size() == 1 ? "value" : "values", given.size());
+  }
+  return fmt::format("\"{}\" is not a key of this route, whose {} must be of type {}", fmt::join(given, ", "),
+                     fmt::join(columns, ", "), describe(types));
+}
+
 std::optional<std::string> key_to_purge(const Call& call, KeySet* route) {
   const std::vector<std::string> given = call.parameters.all("key");
   if (given.empty()) return std::nullopt;
@@ -158,7 +144,7 @@ std::optional<std::string> key_to_purge(const Call& call, KeySet* route) {
   const std::vector<std::string_view> parts(given.begin(), given.end());
   std::string key;
   if (append_canonical_key(parts, types, key) != Spelling::understood) {
-    throw Refusal(400, fmt::format("the key must be of type {}, with one key= for each column", describe(types)));
+    throw Refusal(400, why_not_a_key(given, route->settings.watch.keys.source.columns, types));
   }
   return key;
 }
@@ -170,21 +156,22 @@ void purge(const Call& call) {
   call.replica.registry.purge(route ? route->watch : nullptr, std::move(key), reply_when_delivered(call));
 }
 
-// An empty name stands for every route. False if there is no such route.
-bool switch_mode(gateway::Gateway& gateway, const std::string& name, gateway::Mode mode) {
-  if (!name.empty()) return gateway.set_mode(name, mode);
-  for (const gateway::RouteStatus& route : gateway.status().routes) gateway.set_mode(route.settings.name, mode);
-  return true;
-}
-
 void set_mode(const Call& call) {
-  const auto mode = parse_mode(call.parameters.require("mode"));
-  if (!mode) throw Refusal(400, fmt::format("mode must be one of {}", fmt::join(kModeNames, ", ")));
+  const std::string wanted = call.parameters.require("mode");
+  const auto mode = parse_mode(wanted);
+  if (!mode && wanted != "config") {
+    throw Refusal(400, fmt::format("mode must be {}, or config to lift a switch", fmt::join(kModeNames, ", ")));
+  }
   const auto route = chosen_route(call);
   const std::string name = route ? route->settings.name : "";
-  // A kill switch must work here even while PostgreSQL, which carries it to the others, does not.
-  if (!switch_mode(call.replica.gateway, name, *mode)) throw Refusal(400, "only a route has a mode");
-  call.replica.registry.broadcast(kModeTopic, fmt::format("{} {}", name_of(*mode), name), reply_when_delivered(call));
+  const auto is_it = [&name](const gateway::RouteStatus& each) { return each.settings.name == name; };
+  if (route && std::ranges::none_of(call.replica.gateway.status().routes, is_it)) {
+    throw Refusal(400, fmt::format("{} is a key set, and only a route has a mode", name));
+  }
+  log::info("admin: switch of {} to {}", route ? name : "every route", wanted);
+  call.replica.modes.set(name, mode, [&exchange = call.exchange](const keyset::Delivery& delivery, bool is_stored) {
+    reply(exchange, 200, {{"everywhere", delivery.everywhere}, {"stored", is_stored}, {"failure", delivery.failure}});
+  });
 }
 
 void reload_config(const Call& call) {
@@ -213,39 +200,29 @@ void check_keys(const Call& call) {
   http::read_body(call.exchange, KeyBatch::kMaxBodyBytes, on_body);
 }
 
-}  // namespace
-
-const std::vector<Endpoint>& endpoints() {
-  static const std::vector<Endpoint> all{
+std::vector<Endpoint> list_endpoints() {
+  std::vector<Endpoint> all{
       {"GET", "/healthz", health, {}, Access::open},
       {"GET", "/readyz", readiness, {}, Access::open},
       {"GET", "/status", status},
       {"GET", "/metrics", metrics},
-      {"GET", "/explain", explain, {"url", "header"}},
+      {"GET", "/explain", explain, {"url", "header", "method"}},
       {"POST", "/reload", rebuild, {"route", "wait"}},
       {"POST", "/purge", purge, {"route", "key"}},
       {"POST", "/mode", set_mode, {"route", "mode"}},
       {"POST", "/config/reload", reload_config},
       {"POST", "/keys/check", check_keys, {"confirm"}, Access::guarded, true},
       {"GET", "/openapi.json", asset},
-      {"GET", "/", asset, {}, Access::open},
-      {"GET", "/page/style.css", asset, {}, Access::open},
-      {"GET", "/page/main.js", asset, {}, Access::open},
-      {"GET", "/page/format.js", asset, {}, Access::open},
-      {"GET", "/page/traffic.js", asset, {}, Access::open},
-      {"GET", "/page/routes.js", asset, {}, Access::open},
-      {"GET", "/page/icon.svg", asset, {}, Access::open},
   };
+  for (const Asset& file : page_files()) all.push_back({"GET", file.path, asset, {}, Access::open});
   return all;
 }
 
-void follow_mode_switches(keyset::Registry& registry, gateway::Gateway& gateway) {
-  registry.on_broadcast(kModeTopic, [&gateway](std::string_view message) {
-    const auto mode = parse_mode(take_until(message, ' '));
-    if (mode && switch_mode(gateway, std::string(message), *mode)) {
-      log::warning("admin: {} switched to mode {}", message.empty() ? "every route" : message, name_of(*mode));
-    }
-  });
+}  // namespace
+
+const std::vector<Endpoint>& endpoints() {
+  static const std::vector<Endpoint> all = list_endpoints();
+  return all;
 }
 
 }  // namespace bloomgate::admin

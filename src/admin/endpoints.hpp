@@ -25,7 +25,4 @@ struct Endpoint {
 
 const std::vector<Endpoint>& endpoints();
 
-// Makes this replica follow the mode switches that any replica is given.
-void follow_mode_switches(keyset::Registry& registry, gateway::Gateway& gateway);
-
 }  // namespace bloomgate::admin

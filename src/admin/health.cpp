@@ -1,11 +1,13 @@
 #include "admin/health.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "admin/modes.hpp"
 #include "admin/report.hpp"
+#include "gateway/routing/keys.hpp"
 
 namespace bloomgate::admin {
 namespace {
@@ -15,14 +17,12 @@ using gateway::Outcome;
 using gateway::RouteStatus;
 using gateway::Traffic;
 
-// A finding is a problem for this long. It stays listed afterwards.
-constexpr Duration kFindingsMatterFor = 15min;
 constexpr std::uint64_t kLeastRequestsToJudge = 5;
 constexpr double kTolerableShare = 0.05;
 
 std::uint64_t count(const Traffic& traffic, std::initializer_list<Outcome> outcomes) {
   std::uint64_t sum = 0;
-  for (const Outcome outcome : outcomes) sum += traffic.outcomes.at(static_cast<std::size_t>(outcome)).value();
+  for (const Outcome outcome : outcomes) sum += traffic.of(outcome);
   return sum;
 }
 
@@ -38,10 +38,11 @@ std::string too_many(std::uint64_t affected, const Traffic& traffic, std::string
 }
 
 void check_traffic(const Traffic& last_minute, std::vector<Check>& checks) {
-  checks.push_back({"failing", Level::critical, "requests are failing",
-                    too_many(count(last_minute, {Outcome::error, Outcome::stale}), last_minute, "failed there")});
+  checks.push_back(
+      {"failing", Level::critical, "requests are failing",
+       too_many(last_minute.server_errors.value() + last_minute.of(Outcome::stale), last_minute, "failed there")});
   checks.push_back({"refusing", Level::warning, "refusing requests",
-                    too_many(count(last_minute, {Outcome::shed}), last_minute, "were refused with 503 for overload")});
+                    too_many(last_minute.of(Outcome::shed), last_minute, "were refused with 503 for overload")});
 }
 
 std::string high_false_positives(const KeySetReport& keys) {
@@ -68,17 +69,23 @@ std::vector<Check> key_set_checks(const KeySetReport& keys, const std::string& w
           {"false_positives", Level::warning, "the filter is too full", high_false_positives(keys)}};
 }
 
-std::string outdated_hit(const RouteStatus& route, WallTime now) {
-  if (route.outdated_hits.empty() || now - route.outdated_hits.front().time > kFindingsMatterFor) return {};
+// A finding stays listed, but is a problem only for a while, or until a new config may have mended it.
+bool still_matters(const auto& findings, const Report& report) {
+  return !findings.empty() && findings.front().time > std::max<WallTime>(report.configured_at, report.time - 15min);
+}
+
+std::string outdated_hit(const RouteStatus& route, const Report& report) {
+  if (!still_matters(route.outdated_hits, report)) return {};
   const gateway::OutdatedHit& hit = route.outdated_hits.front();
   return fmt::format(
       "the audit found the cached answer for {} outdated in {}, which no table in depends_on accounts for", hit.path,
       hit.field);
 }
 
-std::string disagreement(const RouteStatus& route, WallTime now) {
-  if (route.disagreements.empty() || now - route.disagreements.front().time > kFindingsMatterFor) return {};
-  return fmt::format("enforcing would have changed the answer for {}", route.disagreements.front().path);
+std::string disagreement(const RouteStatus& route, const Report& report) {
+  if (!still_matters(route.disagreements, report)) return {};
+  return fmt::format("enforcing would have changed {} of the answer for {}", route.disagreements.front().field,
+                     route.disagreements.front().path);
 }
 
 std::string exceptions(const RouteStatus& route) {
@@ -89,8 +96,34 @@ std::string exceptions(const RouteStatus& route) {
 
 std::string switched(const RouteStatus& route) {
   if (route.mode == route.settings.mode) return {};
-  return fmt::format("it was switched to {}, though the config says {}", name_of(route.mode),
-                     name_of(route.settings.mode));
+  return fmt::format(
+      "it was switched to {}, though the config says {}; this holds until it is lifted, with \"bloomgate mode config\"",
+      name_of(route.mode), name_of(route.settings.mode));
+}
+
+std::string differing_replicas(const RouteStatus& route, const ModeReport& modes) {
+  std::vector<std::string> others;
+  for (const auto& [name, other] : modes.others) {
+    const auto mode = other.modes.find(route.settings.name);
+    if (mode == other.modes.end() || mode->second == route.mode) continue;
+    others.push_back(fmt::format("{} on {}", name_of(mode->second), name));
+  }
+  if (others.empty()) return {};
+  return fmt::format("its mode is {} here, but {}", name_of(route.mode), fmt::join(others, ", "));
+}
+
+// The filter judges only canonical keys, so a flood that looks like the table's own would pass it.
+std::string odd_keys(const RouteStatus& route) {
+  const gateway::TableState& table = *route.table;
+  const gateway::KeyRules rules(route.settings.pattern, route.settings.key_characters);
+  const auto odd = std::ranges::count_if(table.sample_keys, [&](const std::string& key) {
+    return !rules.is_canonical(gateway::split_key(key), table.key_types);
+  });
+  if (2 * odd <= std::ssize(table.sample_keys)) return {};
+  return fmt::format(
+      "{} of {} sampled keys do not fit \"pattern\", or have characters that \"key_characters\" does not allow, so "
+      "requests for keys like them are neither filtered nor cached",
+      odd, table.sample_keys.size());
 }
 
 Health conclude(std::vector<Check> checks, Level otherwise, std::string_view summary) {
@@ -113,8 +146,10 @@ Health judge_route(const RouteStatus& route, const KeySetReport& keys, const Rep
   const bool tells_why_not = enforces || !route.fault.empty();
   std::ranges::move(key_set_checks(keys, tells_why_not ? why_not_protecting(route, keys, report.feed) : ""),
                     std::back_inserter(checks));
-  checks.push_back({"outdated_hits", Level::warning, "served outdated answers", outdated_hit(route, report.time)});
-  checks.push_back({"disagreements", Level::warning, "the origin disagrees", disagreement(route, report.time)});
+  checks.push_back({"replicas_differ", Level::warning, "replicas differ", differing_replicas(route, report.modes)});
+  checks.push_back({"odd_keys", Level::warning, "most keys cannot be filtered", is_off ? "" : odd_keys(route)});
+  checks.push_back({"outdated_hits", Level::warning, "served outdated answers", outdated_hit(route, report)});
+  checks.push_back({"disagreements", Level::warning, "the origin disagrees", disagreement(route, report)});
   checks.push_back({"not_storing", Level::warning, "not storing answers",
                     is_off || !route.fault.empty() || !keys.status.loaded_once ? "" : route.not_storing});
   checks.push_back({"exceptions", Level::warning, "the table lacks keys", exceptions(route)});
@@ -124,6 +159,15 @@ Health judge_route(const RouteStatus& route, const KeySetReport& keys, const Rep
 
 std::string prefixed(std::string_view prefix, const std::string& text) {
   return text.empty() ? "" : std::string(prefix) + text;
+}
+
+std::string backends_down(const std::vector<http::BackendStatus>& backends) {
+  std::vector<std::string> down;
+  for (const http::BackendStatus& backend : backends) {
+    if (!backend.problem.empty())
+      down.push_back(fmt::format("the backend {} is down: {}", backend.url, backend.problem));
+  }
+  return fmt::to_string(fmt::join(down, "; "));
 }
 
 std::vector<Check> replica_checks(const Report& report) {
@@ -136,6 +180,11 @@ std::vector<Check> replica_checks(const Report& report) {
        report.phase == Phase::ready      ? ""
        : report.phase == Phase::starting ? "the first load has not finished"
                                          : "this replica is shutting down"},
+      {"switch_not_shared", Level::warning, "switched on this replica only",
+       prefixed("a switch of mode is not stored, so a restart would lose it, and other replicas may not have it: ",
+                report.modes.why_not_stored)},
+      {"feed_slow", Level::warning, "PostgreSQL is slow", feed.up ? feed.why_slow : ""},
+      {"backend_down", Level::warning, "a backend is down", backends_down(report.gateway.backends)},
       {"redis_down", Level::warning, "Redis is down",
        report.gateway.has_redis ? prefixed("Redis is down: ", report.gateway.redis_problem) : ""},
       {"config_refused", Level::warning, "the new config was refused",

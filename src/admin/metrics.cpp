@@ -80,6 +80,8 @@ void add_traffic(Exposition& out, const std::string& route, const gateway::Traff
     out.counter("events_total", "Steps taken for requests, and what observe mode saw.", traffic.events[i].value(),
                 with_label(route, "event", gateway::kEventNames[i]));
   }
+  out.counter("server_errors_total", "Answers of 500 and up, other than for overload.", traffic.server_errors.value(),
+              route);
   out.histogram("request_duration_seconds", "From a request's arrival to its answer.", traffic.latency, route);
 }
 
@@ -107,7 +109,7 @@ void add_route(Exposition& out, const gateway::RouteStatus& status, bool is_prot
     out.counter("bypasses_total", "Requests that skipped the cache.", count, with_label(route, "reason", reason));
   }
   for (const auto& [header, count] : status.bypassing_headers) {
-    out.counter("bypassing_headers_total", "Requests that a header kept from the cache.", count,
+    out.counter("bypassing_headers_total", "Requests that an unknown header kept from the cache.", count,
                 with_label(route, "header", header));
   }
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "admin/call.hpp"
+#include "admin/mode_control.hpp"
 #include "admin/traffic_history.hpp"
 #include "gateway/stats.hpp"
 #include "keyset/status.hpp"
@@ -22,12 +23,15 @@ struct KeySetReport {
 struct Report {
   Phase phase = Phase::starting;
   WallTime started_at;
+  WallTime configured_at;  // when the config was last applied
   WallTime time;
   std::string refused_config;  // why the latest reload was refused; empty if it was not
   std::uint64_t keys_checked = 0;
   gateway::Status gateway;
   Period last_10_seconds;
   Period last_minute;
+  Period since_configured;
+  ModeReport modes;
   keyset::FeedStatus feed;
   std::vector<KeySetReport> route_keys;  // one for each of the gateway's routes
   std::vector<KeySetReport> key_sets;    // those without a route

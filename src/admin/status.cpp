@@ -7,6 +7,7 @@
 #include "admin/health.hpp"
 #include "admin/key_spelling.hpp"
 #include "admin/modes.hpp"
+#include "admin/readiness.hpp"
 #include "admin/report.hpp"
 
 namespace bloomgate::admin {
@@ -31,6 +32,7 @@ Json histogram_json(const Histogram& histogram) {
 Json traffic_json(const gateway::Traffic& traffic) {
   return {{"outcomes", named_counts(gateway::kOutcomeNames, traffic.outcomes)},
           {"events", named_counts(gateway::kEventNames, traffic.events)},
+          {"server_errors", traffic.server_errors.value()},
           {"latency", histogram_json(traffic.latency)}};
 }
 
@@ -83,6 +85,34 @@ std::vector<std::string> tables_of(const keyset::WatchSpec& watch) {
   return tables;
 }
 
+Json readiness_json(const gateway::Traffic& observed) {
+  const Readiness found = judge_readiness(observed);
+  return {{"verdict", found.verdict},
+          {"text", found.text},
+          {"requests", found.requests},
+          {"compared", found.compared},
+          {"after_writes", found.after_writes}};
+}
+
+Json switches_json(const gateway::ModeSwitches& switches) {
+  Json list = Json::array();
+  for (const auto& [route, made] : switches.by_route) {
+    if (!made.is_lifted())
+      list.push_back({{"route", route}, {"mode", name_of(made.mode)}, {"time", time_text(made.time)}});
+  }
+  return list;
+}
+
+Json other_replicas_json(const ModeReport& report) {
+  Json list = Json::array();
+  for (const auto& [name, other] : report.others) {
+    Json modes = Json::object();
+    for (const auto& [route, mode] : other.modes) modes[route] = name_of(mode);
+    list.push_back({{"name", name}, {"heard_s_ago", to_seconds(steady_now() - other.heard)}, {"modes", modes}});
+  }
+  return list;
+}
+
 Json route_json(const Report& report, std::size_t index, const Health& health) {
   const gateway::RouteStatus& route = report.gateway.routes[index];
   const KeySetReport& keys = report.route_keys[index];
@@ -91,7 +121,8 @@ Json route_json(const Report& report, std::size_t index, const Health& health) {
     disagreements.push_back({{"time", time_text(seen.time)},
                              {"path", seen.path},
                              {"expected", seen.expected},
-                             {"origin_status", seen.origin_status}});
+                             {"origin_status", seen.origin_status},
+                             {"field", seen.field}});
   }
   Json outdated_hits = Json::array();
   for (const gateway::OutdatedHit& hit : route.outdated_hits) {
@@ -118,6 +149,9 @@ Json route_json(const Report& report, std::size_t index, const Health& health) {
   json.update({{"recent", traffic_json(report.last_10_seconds.of(route.settings.name))},
                {"bypasses", route.bypasses},
                {"bypassing_headers", route.bypassing_headers},
+               {"readiness", route.mode == gateway::Mode::observe
+                                 ? readiness_json(report.since_configured.of(route.settings.name))
+                                 : Json()},
                {"disagreements", disagreements},
                {"why_not_storing", route.not_storing},
                {"cache_advice", advice},
@@ -148,6 +182,8 @@ Json feed_json(const keyset::FeedStatus& feed) {
           {"failed_polls", feed.failed_polls},
           {"changes", feed.changes},
           {"last_poll_age_s", feed.last_poll_age ? Json(to_seconds(*feed.last_poll_age)) : Json()},
+          {"round_trip_s", to_seconds(feed.round_trip)},
+          {"why_slow", feed.why_slow},
           {"round_trips", histogram_json(feed.round_trips)},
           {"log_rows", feed.log_rows},
           {"log_bytes", feed.log_bytes}};
@@ -205,6 +241,9 @@ Json status_json(const Report& report) {
 
   return {{"version", BLOOMGATE_VERSION},
           {"health", health_json(judgement.replica)},
+          {"replica", report.modes.replica},
+          {"other_replicas", other_replicas_json(report.modes)},
+          {"switches", switches_json(report.modes.switches)},
           {"ready", report.phase == Phase::ready},
           {"draining", report.phase == Phase::draining},
           {"uptime_s", to_seconds(report.time - report.started_at)},

@@ -13,6 +13,7 @@ void subtract(std::span<Counter> counts, std::span<const Counter> earlier) {
 gateway::Traffic growth(gateway::Traffic traffic, const gateway::Traffic& earlier) {
   subtract(traffic.outcomes, earlier.outcomes);
   subtract(traffic.events, earlier.events);
+  subtract({&traffic.server_errors, 1}, {&earlier.server_errors, 1});
   subtract(traffic.latency.buckets, earlier.latency.buckets);
   subtract({&traffic.latency.total_nanoseconds, 1}, {&earlier.latency.total_nanoseconds, 1});
   return traffic;
@@ -37,7 +38,15 @@ void TrafficHistory::record(const gateway::Status& status, Instant now) {
 
 Period TrafficHistory::last(Duration length, const gateway::Status& status, Instant now) const {
   const auto within = std::ranges::lower_bound(readings_, now - length, {}, &Reading::time);
-  const Reading& start = within == readings_.end() ? readings_.back() : *within;
+  return since(within == readings_.end() ? readings_.back() : *within, status, now);
+}
+
+void TrafficHistory::mark(const gateway::Status& status, Instant now) {
+  record(status, now);
+  mark_ = readings_.back();
+}
+
+Period TrafficHistory::since(const Reading& start, const gateway::Status& status, Instant now) {
   Period period{.length = now - start.time, .unrouted = growth(status.unrouted, start.totals.unrouted)};
   for (const gateway::RouteStatus& route : status.routes) {
     period.routes[route.settings.name] = growth(route.traffic, start.totals.of(route.settings.name));

@@ -22,12 +22,14 @@ class TrafficHistory {
  public:
   static constexpr Duration kLength = 1min;
 
-  explicit TrafficHistory(Instant start) : readings_{{start}} {}
+  explicit TrafficHistory(Instant start) : readings_{{start}}, mark_{start} {}
 
   void record(const gateway::Status& status, Instant now);
-
   // From the oldest reading within `length`, or else the latest one, to `status`.
   Period last(Duration length, const gateway::Status& status, Instant now) const;
+
+  void mark(const gateway::Status& status, Instant now);
+  Period since_mark(const gateway::Status& status, Instant now) const { return since(mark_, status, now); }
 
  private:
   struct Reading {
@@ -35,7 +37,10 @@ class TrafficHistory {
     Period totals = {};
   };
 
+  static Period since(const Reading& start, const gateway::Status& status, Instant now);
+
   std::deque<Reading> readings_;  // never empty
+  Reading mark_;
 };
 
 }  // namespace bloomgate::admin

@@ -140,9 +140,9 @@ class CommandLine {
     add_route_option(purge);
     purge.add_option("--key", key_, "One key of that route; repeat it for each column")->allow_extra_args(false);
 
-    CLI::App& mode = add_remote("mode", "Switch routes to enforce, observe or off, until a restart",
+    CLI::App& mode = add_remote("mode", "Switch routes to off, observe or enforce on every replica, until it is lifted",
                                 [this] { return remote::set_mode(remote_, mode_); });
-    mode.add_option("mode,--mode", mode_, "enforce, observe or off")->required();
+    mode.add_option("mode,--mode", mode_, "off, observe or enforce; or config, to lift the switch")->required();
     add_route_option(mode);
 
     add_remote("reload-config", "Apply the config file again", [this] { return remote::reload_config(remote_); });

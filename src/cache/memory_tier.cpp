@@ -54,6 +54,13 @@ class alignas(64) MemoryTier::Shard {
     return best != nullptr ? *best : nullptr;
   }
 
+  std::vector<std::shared_ptr<Item>> items(std::uint64_t resource_hash) {
+    std::vector<std::shared_ptr<Item>> found;
+    const std::lock_guard lock(mutex_);
+    for (auto [at, end] = index_.equal_range(resource_hash); at != end; ++at) found.push_back(at->second->item);
+    return found;
+  }
+
   EntryPtr latest_response(std::uint64_t resource_hash, std::string_view resource) {
     const std::lock_guard lock(mutex_);
     const EntryPtr* latest = nullptr;
@@ -240,6 +247,14 @@ MemoryTier::Shard& MemoryTier::shard_of(std::uint64_t resource_hash) {
 std::shared_ptr<Item> MemoryTier::find(Place place, const http::Request* request) {
   const std::uint64_t resource_hash = hash(place.resource());
   return shard_of(resource_hash).find(resource_hash, place, request);
+}
+
+std::vector<std::shared_ptr<Item>> MemoryTier::responses(std::string_view resource) {
+  auto found = shard_of(hash(resource)).items(hash(resource));
+  std::erase_if(found, [resource](const auto& item) {
+    return item->entry->kind != Entry::Kind::response || item->place().resource() != resource;
+  });
+  return found;
 }
 
 EntryPtr MemoryTier::latest_response(std::string_view resource) {

@@ -61,6 +61,7 @@ class MemoryTier {
   ~MemoryTier();
 
   std::shared_ptr<Item> find(Place place, const http::Request* request);
+  std::vector<std::shared_ptr<Item>> responses(std::string_view resource);
   EntryPtr latest_response(std::string_view resource);
 
   // Replaces the entries that contradict this one, unless one of them has a later stamp. A null entry and a response

@@ -129,6 +129,12 @@ EntryPtr Tiers::find_any(std::string_view resource) {
   return impl_->shared.memory.latest_response(resource);
 }
 
+std::vector<std::pair<std::string, EntryPtr>> Tiers::variants(std::string_view resource) {
+  std::vector<std::pair<std::string, EntryPtr>> found;
+  for (const auto& item : impl_->shared.memory.responses(resource)) found.emplace_back(item->text, item->entry);
+  return found;
+}
+
 bool Tiers::find_in_redis(const Key& key, const http::Request& request, std::uint64_t lineage,
                           std::function<void(Found)> done) {
   return impl_->redis && lineage != 0 && impl_->redis->find(key, request, lineage, std::move(done));

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "cache/entry.hpp"
 #include "net/loop.hpp"
@@ -64,6 +66,8 @@ class Tiers {
 
   // The resource's latest response in memory, of any variant. If fresh and current, it shows that the row exists.
   EntryPtr find_any(std::string_view resource);
+  // All of them, each with the text of its key.
+  std::vector<std::pair<std::string, EntryPtr>> variants(std::string_view resource);
 
   // Returns false, and never calls back, if Redis is down or not configured. Otherwise it calls back once, later,
   // unless this is destroyed first; `request` must live until then. Vary has been matched.

@@ -1,6 +1,7 @@
 #include "gateway/gateway.hpp"
 
 #include <latch>
+#include <mutex>
 
 #include "gateway/request/explain.hpp"
 #include "gateway/worker.hpp"
@@ -26,7 +27,6 @@ void set_tables(const Plan& plan, const TableStates& tables) {
 void carry_over(const Route& old, Route& route) {
   const RouteSettings& was = old.settings;
   const RouteSettings& is = route.settings;
-  if (was.mode == is.mode) route.mode = old.mode.load();
   if (was.watch == is.watch) route.watch = old.watch;
   if (old.definition != route.definition) return;
   route.learned = old.learned;
@@ -48,7 +48,11 @@ struct Gateway::Impl {
     for (const RouteSettings& route : settings.routes) made->routes.push_back(std::make_shared<Route>(route, settings));
 
     const auto current = plan.get();
-    if (settings.rate_limit) made->rate_limiter = std::make_unique<RateLimiter>(settings.rate_limit->rate);
+    if (settings.rate_limit) {
+      made->rate_limiter = std::make_unique<RateLimiter>(settings.rate_limit->rate);
+      if (settings.rate_limit->misses_only)
+        made->observing_limiter = std::make_unique<RateLimiter>(settings.rate_limit->rate);
+    }
     for (const auto& route : made->routes) {
       if (const auto old = find_route(current.get(), route->settings.name)) carry_over(*old, *route);
       if (!route->watch) route->watch = shared.registry.watch(route->settings.watch);
@@ -59,6 +63,17 @@ struct Gateway::Impl {
     set_tables(*made, tables);
     shared.narrow_lane.configure(settings.narrow_lane);
     return made;
+  }
+
+  // With `modes_mutex` held.
+  void set_modes(const Plan& of) const {
+    for (const auto& route : of.routes) route->mode = switches.mode_of(route->settings);
+  }
+
+  void publish(const std::shared_ptr<const Plan>& made) {
+    const std::lock_guard lock(modes_mutex);
+    set_modes(*made);
+    plan.set(made);
   }
 
   // One listener deals connections out in turn, which spreads even a few long-lived ones evenly.
@@ -72,16 +87,19 @@ struct Gateway::Impl {
   // By route name. None is ever dropped, since a request may outlast its route.
   std::map<std::string, std::shared_ptr<std::deque<RouteCounters>>> counters;
   Published<Plan> plan;
+  std::mutex modes_mutex;
+  ModeSwitches switches;
   std::vector<std::unique_ptr<Worker>> workers;
   std::unique_ptr<net::Listener> listener;  // on the first worker
   std::size_t next_worker = 0;
   std::uint16_t port = 0;
 };
 
-Gateway::Gateway(const Settings& settings, const TableStates& tables, keyset::Registry& registry)
+Gateway::Gateway(const Settings& settings, const TableStates& tables, keyset::Registry& registry, ModeSwitches switches)
     : impl_(std::make_unique<Impl>(settings, registry)) {
   Impl& self = *impl_;
-  self.plan.set(self.make_plan(settings, tables));
+  self.switches = std::move(switches);
+  self.publish(self.make_plan(settings, tables));
   for (std::size_t i = 0; i < settings.threads; ++i) {
     self.workers.push_back(std::make_unique<Worker>(self.shared, i, self.plan.get()));
   }
@@ -98,7 +116,7 @@ Gateway::~Gateway() {
 
 void Gateway::apply(const Settings& settings, const TableStates& tables) {
   const auto plan = impl_->make_plan(settings, tables);
-  impl_->plan.set(plan);
+  impl_->publish(plan);
   // A request that follows the reload must meet the new routes, whichever worker it reaches.
   const auto adopted = std::make_shared<std::latch>(static_cast<std::ptrdiff_t>(impl_->workers.size()));
   for (const auto& worker : impl_->workers) {
@@ -140,7 +158,8 @@ Status Gateway::status() const {
     report.settings = route->settings;
     report.mode = route->mode;
     report.watch = route->watch;
-    report.fault = route->table.get()->fault;
+    report.table = route->table.get();
+    report.fault = report.table->fault;
     report.not_protecting = route->not_founds->why_not_protecting();
     report.not_storing = route->why_not_storing();
     for (const CacheAdvisor& advisor : *route->advisors) advisor.add_to(report.cache_advice);
@@ -160,10 +179,15 @@ Status Gateway::status() const {
   return status;
 }
 
-bool Gateway::set_mode(const std::string& route, Mode mode) {
-  const auto found = find_route(impl_->plan.get().get(), route);
-  if (found) found->mode = mode;
-  return found != nullptr;
+void Gateway::switch_modes(ModeSwitches switches) {
+  const std::lock_guard lock(impl_->modes_mutex);
+  impl_->switches = std::move(switches);
+  impl_->set_modes(*impl_->plan.get());
+}
+
+ModeSwitches Gateway::mode_switches() const {
+  const std::lock_guard lock(impl_->modes_mutex);
+  return impl_->switches;
 }
 
 void Gateway::explain(http::Request request, const net::Address& client, std::function<void(Explanation)> done) {

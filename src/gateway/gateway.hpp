@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "gateway/mode_switches.hpp"
 #include "gateway/settings.hpp"
 #include "gateway/stats.hpp"
 
@@ -17,11 +18,11 @@ namespace bloomgate::gateway {
 using TableStates = std::map<std::string, TableState>;
 
 // The public listener and its worker threads. Call it from any one thread at a time, none of its own;
-// status(), explain() and set_mode() are safe from several. Callbacks run on a worker.
+// status(), explain() and those for modes are safe from several. Callbacks run on a worker.
 class Gateway {
  public:
   // Starts serving. Throws SetupError if it cannot listen, or a certificate or route is bad.
-  Gateway(const Settings& settings, const TableStates& tables, keyset::Registry& registry);
+  Gateway(const Settings& settings, const TableStates& tables, keyset::Registry& registry, ModeSwitches switches);
   // Stops at once. Stop the registry first, so that it calls no worker back.
   ~Gateway();
 
@@ -35,8 +36,9 @@ class Gateway {
   std::uint16_t port() const;
   Status status() const;
 
-  // False if there is no such route. It holds until a restart, or until the configured mode changes.
-  bool set_mode(const std::string& route, Mode mode);
+  // They apply to the routes of later configs too.
+  void switch_modes(ModeSwitches switches);
+  ModeSwitches mode_switches() const;
 
   // Says what would answer this request now. It sends nothing to the origin and stores nothing.
   void explain(http::Request request, const net::Address& client, std::function<void(Explanation)> done);

@@ -25,7 +25,7 @@ std::uint64_t& count_of_header(Counts& counts, const std::string& name) {
 void RouteCounters::note_bypass(std::string_view reason, std::string_view header) {
   const std::lock_guard lock(mutex_);
   ++bypasses_[reason];
-  if (!header.empty()) ++count_of_header(bypassing_headers_, to_lower(header.substr(0, kMaxHeaderNameBytes)));
+  if (reason == "header") ++count_of_header(bypassing_headers_, to_lower(header.substr(0, kMaxHeaderNameBytes)));
 }
 
 void RouteCounters::note(Disagreement disagreement) {

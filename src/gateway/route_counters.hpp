@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/token_bucket.hpp"
 #include "gateway/stats.hpp"
 
 namespace bloomgate::gateway {
@@ -10,6 +11,7 @@ namespace bloomgate::gateway {
 class alignas(64) RouteCounters {
  public:
   Traffic traffic;
+  TokenBucket second_fetches;  // of observe mode
 
   // `reason` must be a literal. Clients choose header names, so only so many are kept.
   void note_bypass(std::string_view reason, std::string_view header);

@@ -113,6 +113,7 @@ void Worker::on_answered(const http::Answered& answered) {
   const Outcome outcome = answered.outcome == 0 ? Outcome::error : static_cast<Outcome>(answered.outcome - 1);
   Traffic& traffic = (answered.context != nullptr ? *static_cast<RouteCounters*>(answered.context) : unrouted_).traffic;
   traffic.outcomes[static_cast<std::size_t>(outcome)].add();
+  if (answered.status >= 500 && answered.outcome != 0 && outcome != Outcome::shed) traffic.server_errors.add();
   traffic.latency.record(answered.elapsed);
   if (!log::access_enabled()) return;
   const http::Request& request = answered.request;
@@ -141,6 +142,11 @@ bool Worker::needs_fence(const WorkerRoute& route, Instant now) {
 
 Duration Worker::charge(const http::Exchange& exchange) {
   return plan_->rate_limiter ? plan_->rate_limiter->charge(client_of(exchange), steady_now()) : 0s;
+}
+
+bool Worker::would_pass(const http::Request& request, const http::Peer& peer) {
+  const net::Address client = http::client_address(request, peer, settings().trusted_proxies);
+  return !plan_->observing_limiter || plan_->observing_limiter->charge(client, steady_now()) == 0s;
 }
 
 void Worker::spawn(std::unique_ptr<Task> task) {

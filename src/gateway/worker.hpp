@@ -59,6 +59,9 @@ class Worker final : http::Server::Handler {
   bool limits_misses() const { return plan_->rate_limiter && settings().rate_limit->misses_only; }
   // Charges the request to its client. Zero if it may pass, otherwise how long until one may.
   Duration charge(const http::Exchange& exchange);
+  // Whether the request would pass, if limits_misses() and its route enforced. The client's real allowance is
+  // untouched.
+  bool would_pass(const http::Request& request, const http::Peer& peer);
 
   void spawn(std::unique_ptr<Task> task);
   void retire(Task& task);

@@ -23,29 +23,66 @@ Settings take_settings(PQconninfoOption* options) {
   return settings;
 }
 
-// A bare @ or / in a URL's password moves the rest of it into fields that libpq quotes in its errors.
-bool has_spilled_password(const std::string& text, const Settings& settings) {
-  const auto value = [&](std::string_view keyword) {
-    const auto found = settings.find(keyword);
-    return found == settings.end() ? std::string_view() : std::string_view(found->second);
-  };
+bool is_url(std::string_view text) {
+  return text.starts_with("postgres://") || text.starts_with("postgresql://");
+}
+
+// libpq ends a URL's password at the first @ or /, and moves the rest of it into fields that its errors quote.
+bool has_spilled_password(std::string_view text, const Settings& settings) {
   constexpr auto npos = std::string_view::npos;
-  const bool is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-  return value("port").find_first_not_of("0123456789, ") != npos ||
-         (is_url && value("host").find('@', 1) != npos && !value("host").starts_with('/')) ||
-         (is_url && value("dbname").find('@') != npos && value("user").empty());
+  const auto port = settings.find("port");
+  if (port != settings.end() && port->second.find_first_not_of("0123456789, ") != npos) return true;
+  if (!is_url(text)) return false;
+  text.remove_prefix(text.find("//") + 2);
+  const std::size_t end = text.find_first_of("@/");
+  const bool has_user = end != npos && text[end] == '@';
+  const std::string_view rest = has_user ? text.substr(end + 1) : text;
+  const bool may_have_password = text.substr(0, end).find(':') != npos;
+  return rest.substr(0, rest.find_first_of(may_have_password ? "?" : "/?")).find('@') != npos;
+}
+
+bool parses(const std::string& text) {
+  PQconninfoOption* options = PQconninfoParse(text.c_str(), nullptr);
+  PQconninfoFree(options);
+  return options != nullptr;
+}
+
+// Frameworks add parameters of their own. None is named if an @ follows, since it might then be part of a password.
+std::string unknown_parameters(const std::string& url) {
+  std::string_view query = url;
+  const std::string base(take_until(query, '?'));
+  if (query.find('@') != std::string_view::npos || !parses(base)) return {};
+  std::string names;
+  while (!query.empty()) {
+    const std::string_view pair = take_until(query, '&');
+    const std::string name(pair.substr(0, pair.find('=')));
+    const bool is_plain = std::ranges::all_of(name, [](char c) { return is_alphanumeric(c) || c == '_'; });
+    if (name.size() == pair.size() || !is_plain || parses("postgresql://?" + name + "=true")) continue;
+    names.append(names.empty() ? "\"" : ", \"").append(name).append("\"");
+  }
+  return names;
 }
 
 // libpq's own message is dropped, since it quotes the string.
+std::string fault_in(const std::string& text) {
+  const std::size_t scheme_end = text.find("://");
+  if (!is_url(text) && scheme_end != std::string::npos && text.find_first_of(" =") > scheme_end) {
+    return "the PostgreSQL URL must begin with postgresql://, without jdbc: or a driver's name";
+  }
+  if (const std::string names = is_url(text) ? unknown_parameters(text) : ""; !names.empty()) {
+    const bool names_schema = to_lower(names).find("schema") != std::string::npos;
+    return "the PostgreSQL URL has parameters that only your application knows: remove " + names +
+           (names_schema ? ", and write tables with their schema, such as shop.products" : "");
+  }
+  return "the PostgreSQL connection string is malformed: write postgresql://user:password@host:port/database, with "
+         "special characters percent-encoded (@ as %40, / as %2F, % as %25), or keyword=value pairs";
+}
+
 Settings parse(const std::string& text) {
   PQconninfoOption* options = PQconninfoParse(text.c_str(), nullptr);
   const bool parsed = options != nullptr;
   Settings settings = take_settings(options);
-  if (!parsed || has_spilled_password(text, settings)) {
-    throw SetupError(
-        "the PostgreSQL connection string is malformed: write postgresql://user:password@host:port/database, with "
-        "special characters percent-encoded, or keyword=value pairs");
-  }
+  if (!parsed || has_spilled_password(text, settings)) throw SetupError(fault_in(text));
   return settings;
 }
 

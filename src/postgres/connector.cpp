@@ -29,23 +29,39 @@ Handle open(const std::string& connection_string, std::chrono::seconds timeout) 
   return Handle(PQconnectdbParams(keywords.data(), values.data(), 1));
 }
 
-// libpq gives no SQLSTATE for a failed login.
+struct Failure {
+  std::string message;
+  bool is_refused_login = false;
+};
+
+// The server's words may be in any language. libpq gives their SQLSTATE only in place of them, so this tries again.
 bool is_refused_login(PGconn* handle, std::string_view message) {
-  constexpr std::array<std::string_view, 5> kSigns{"authentication failed", "does not exist", "pg_hba.conf",
-                                                   "permission denied for database", "not permitted to log in"};
-  return PQconnectionNeedsPassword(handle) != 0 ||
-         std::ranges::any_of(kSigns, [&](auto sign) { return message.find(sign) != std::string_view::npos; });
+  if (PQconnectionNeedsPassword(handle) != 0) return true;
+  PQsetErrorVerbosity(handle, PQERRORS_SQLSTATE);
+  PQreset(handle);
+  const std::string_view codes = PQerrorMessage(handle);
+  const auto has_any = [](std::string_view text, std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != std::string_view::npos; });
+  };
+  // PgBouncer has one code for everything, but speaks only English.
+  if (has_any(codes, {" 08P01\n"})) return has_any(message, {"authentication failed", "no such "});
+  return has_any(codes, {" 28000\n", " 28P01\n", " 3D000\n", " 42501\n"});
 }
 
-Handle checked(Handle handle) {
-  if (PQstatus(handle.get()) != CONNECTION_OK) {
-    const std::string reason = one_line(PQerrorMessage(handle.get()));
-    if (is_refused_login(handle.get(), reason)) {
-      throw SetupError("PostgreSQL refused the login: " + reason +
-                       ". Correct \"postgres\", or give the password in PGPASSWORD or ~/.pgpass");
-    }
-    throw Outage("cannot connect to PostgreSQL: " + reason);
+// One that is like the last, or that came of waiting, is not looked into again.
+Failure failure_of(PGconn* handle, const Failure& last, bool was_slow) {
+  std::string message = one_line(PQerrorMessage(handle));
+  if (message == last.message) return last;
+  const bool is_refused = !was_slow && is_refused_login(handle, message);
+  return {std::move(message), is_refused};
+}
+
+Handle checked(Handle handle, const Failure& failure) {
+  if (!handle && failure.is_refused_login) {
+    throw SetupError("PostgreSQL refused the login: " + failure.message +
+                     ". Correct \"postgres\", or give the password in PGPASSWORD or ~/.pgpass");
   }
+  if (!handle) throw Outage("cannot connect to PostgreSQL: " + failure.message);
   if (PQserverVersion(handle.get()) < kOldestServer) throw SetupError("bloomgate needs PostgreSQL 13 or later");
   return handle;
 }
@@ -59,7 +75,8 @@ struct Connector::Shared {
   bool connecting = false;
   bool interrupted = false;
   bool was_slow = false;
-  Handle result;
+  Handle result;  // null after a failure
+  Failure failure;
 };
 
 Connector::Connector(std::string connection_string) : shared_(std::make_shared<Shared>()) {
@@ -70,14 +87,22 @@ Handle Connector::connect(Instant deadline) {
   validate_connection_string(shared_->connection_string);
   std::unique_lock lock(shared_->mutex);
   // A failure that nobody waited for is old news.
-  if (PQstatus(shared_->result.get()) == CONNECTION_OK) return checked(std::move(shared_->result));
+  if (shared_->result) return checked(std::move(shared_->result), {});
   if (!shared_->connecting) {
-    std::thread([shared = shared_, timeout = shared_->was_slow ? kLongConnectTimeout : kConnectTimeout] {
+    std::thread([shared = shared_, last = shared_->failure,
+                 timeout = shared_->was_slow ? kLongConnectTimeout : kConnectTimeout] {
       const Instant began = steady_now();
       Handle handle = open(shared->connection_string, timeout);
-      const std::lock_guard done(shared->mutex);
       // libpq counts in whole seconds, so it may give up one early.
-      shared->was_slow = steady_now() - began >= kConnectTimeout - 1s;
+      const bool was_slow = steady_now() - began >= kConnectTimeout - 1s;
+      Failure failure;
+      if (PQstatus(handle.get()) != CONNECTION_OK) {
+        failure = failure_of(handle.get(), last, was_slow);
+        handle.reset();
+      }
+      const std::lock_guard done(shared->mutex);
+      shared->was_slow = was_slow;
+      shared->failure = std::move(failure);
       shared->result = std::move(handle);
       shared->connecting = false;
       shared->changed.notify_all();
@@ -87,7 +112,7 @@ Handle Connector::connect(Instant deadline) {
   shared_->changed.wait_until(lock, deadline, [&] { return !shared_->connecting || shared_->interrupted; });
   if (shared_->interrupted) throw Outage("the call to PostgreSQL was interrupted");
   if (shared_->connecting) throw Outage("cannot connect to PostgreSQL: no answer in time");
-  return checked(std::move(shared_->result));
+  return checked(std::move(shared_->result), shared_->failure);
 }
 
 void Connector::interrupt() {

@@ -22,6 +22,8 @@ constexpr std::string_view kSchema =
     "\n"
 #include "embedded/poll.sql.inc"
     "\n"
+#include "embedded/modes.sql.inc"
+    "\n"
 #include "embedded/access.sql.inc"
     ;
 
@@ -112,10 +114,11 @@ class Migration {
         }
       } catch (const Refusal& refusal) {
         if (refusal.sqlstate != "42501") throw;
-        throw SetupError(fmt::format(
-            "{}: this needs a role that owns the tables and the schema bloomgate, or may create that schema; "
-            "\"bloomgate install --dry-run\" prints the SQL for a DBA",
-            refusal.what()));
+        throw SetupError(
+            fmt::format("{}: this needs a role that owns the tables and the schema bloomgate, or may create that "
+                        "schema. Connect as one with --postgres URL; or else "
+                        "\"bloomgate install --dry-run\" prints the SQL for a DBA",
+                        refusal.what()));
       }
       std::this_thread::sleep_for(500ms);
     }

@@ -94,7 +94,7 @@ TEST(Config, ReadsTheGeneralFields) {
 TEST(Config, ReadsARoutesFields) {
   const Config config = parse(with_route(R"(
     "host": "Shop.Example", "ttl_s": 0.25, "null_ttl_s": 2, "stale_if_error_s": 3, "settle_ms": 4,
-    "max_staleness_ms": 5, "source": "postgres", "query": "SELECT $1", "where": "live", "filter": "counting",
+    "max_staleness_ms": 5, "where": "live", "filter": "counting",
     "false_positive_rate": 0.01, "extra_keys": [{"table": "old", "column": "id"}], "depends_on": [{"table": "rates"}],
     "pattern": "x+", "except": [], "odd_keys": "reject", "ignore_headers": ["*"], "key_headers": ["X-A"],
     "override_private": true, "mode": "off", "reveal_existence": true,
@@ -106,7 +106,7 @@ TEST(Config, ReadsARoutesFields) {
                            route.max_staleness}),
               ElementsAre(250ms, 2s, 3s, 4ms, 5ms));
   const keyset::WatchSpec watch{
-      {{"p", {"id"}}, {{"old", {"id"}}}, keyset::FilterKind::counting, 0.01}, {{"rates", {}}}, "live", "SELECT $1"};
+      {{"p", {"id"}}, {{"old", {"id"}}}, keyset::FilterKind::counting, 0.01}, {{"rates", {}}}, "live"};
   EXPECT_TRUE(route.watch == watch);
   EXPECT_TRUE(route.reject_odd_keys && route.cache.override_private && route.reveal_existence && route.except);
   EXPECT_EQ(route.mode, gateway::Mode::off);
@@ -116,6 +116,11 @@ TEST(Config, ReadsARoutesFields) {
   EXPECT_EQ(route.not_found->status, 410);
   EXPECT_THAT(route.not_found->headers, ElementsAre(Pair("B", "1"), Pair("A", "2")));
   EXPECT_EQ(route.preload->limit, 7);
+}
+
+TEST(Config, ReadsARoutesQuery) {
+  const Config config = parse(with_route(R"("source": "postgres", "query": "SELECT $1")"));
+  EXPECT_EQ(config.gateway.routes.at(0).watch.query, "SELECT $1");
 }
 
 TEST(Config, WithoutAFeedTheStalenessBoundsFilterAndCache) {

@@ -61,3 +61,24 @@ def test_the_audits_finding_is_a_problem(start_gateway, origin):
     origin.handle("/products/7", Reply(200, {"tax": 2}), probes=True)
     wait_until(lambda: gateway.get("/products/7") and gateway.events()["hit_outdated"])
     assert "/products/7 outdated in /tax" in wait_for_problem(gateway, "outdated_hits", "warning")
+
+
+def test_an_origin_that_answers_with_errors_is_critical(gateway, origin):
+    origin.handle("/products/*", Reply(502, "bad gateway"))
+    for key in range(1, 7):
+        gateway.get(f"/products/{key}")
+    wait_for_problem(gateway, "failing", "critical")
+
+
+def test_failures_outside_the_routes_count_too(gateway, origin):
+    origin.close()
+    for _ in range(5):
+        gateway.get("/about")
+    wait_until(lambda: gateway.status()["health"]["level"] == "critical")
+    problem = gateway.status()["health"]["problems"][0]
+    assert (problem["kind"], problem["level"]) == ("failing", "critical")
+
+
+def test_a_route_whose_keys_cannot_be_filtered_says_so(start_gateway):
+    route = {"path": "/names/{name}", "table": "products", "column": "name", "pattern": ".+", "except": []}
+    assert "16 of 16 sampled keys" in wait_for_problem(start_gateway(routes=[route]), "odd_keys", "warning")

@@ -20,13 +20,18 @@ export function fact(className, label, value, ...details) {
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const TONES = { ok: "good", passive: "", warning: "warn", critical: "bad" };
 
-// Leaves the holder alone while its source is unchanged, so that a selection in it lasts.
-const drawn = new WeakMap();
+// Redraws only the items that have changed, so that a selection or the focus in the others lasts.
+const sources = new WeakMap();
 export function drawList(holder, items, make) {
-  const source = JSON.stringify(items);
-  if (drawn.get(holder) === source) return;
-  drawn.set(holder, source);
-  holder.replaceChildren(...items.map(make));
+  while (holder.children.length > items.length) holder.lastChild.remove();
+  for (const [i, item] of items.entries()) {
+    const [old, source] = [holder.children[i], JSON.stringify(item)];
+    if (old && sources.get(old) === source) continue;
+    const node = make(item, i);
+    sources.set(node, source);
+    if (old) old.replaceWith(node);
+    else holder.append(node);
+  }
 }
 
 // Lines for the config are set apart, and one click selects them.
@@ -66,6 +71,9 @@ export const duration = (seconds) =>
   inUnits(seconds, [[1e-6, "µs"], [1e-3, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "days"]]);
 export const clockTime = (text) =>
   new Date(text).toLocaleString("en-GB", { weekday: "short", hour: "2-digit", minute: "2-digit" });
+
+export const moment = (text) =>
+  new Date(text).toLocaleString("en-GB", { weekday: "short", hour: "2-digit", minute: "2-digit", second: "2-digit" });
 
 // Interpolates within a bucket, as Prometheus does. Null if there are no samples.
 export function quantile(buckets, bounds, share) {

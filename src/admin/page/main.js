@@ -1,31 +1,21 @@
+import { NeedsToken, TOKEN, call, switchMode } from "./actions.js";
+import { explain } from "./explain.js";
 import { count, drawProblems, duration, fillList, quantile, setBadge, showHealth, size } from "./format.js";
 import { drawRoutes } from "./routes.js";
-import { drawTraffic, recordTraffic } from "./traffic.js";
+import { UNROUTED, drawTraffic, recordTraffic } from "./traffic.js";
 
-const TOKEN = "bloomgate-token";
 const byId = (id) => document.getElementById(id);
 let status = null;
 
-class NeedsToken extends Error {}
-
-async function call(method, path, parameters = {}) {
-  const token = sessionStorage.getItem(TOKEN);
-  const response = await fetch(`${path}?${new URLSearchParams(parameters)}`, {
-    method,
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
-    signal: method === "GET" ? AbortSignal.timeout(5000) : null,
-  });
-  const answer = await response.json();
-  if (response.status === 401) throw new NeedsToken(answer.error);
-  if (answer.error) throw new Error(answer.error);
-  return answer;
-}
+const isAllOff = () => status.switches.some(({ route, mode }) => !route && mode === "off");
 
 function drawHeader() {
   showHealth(byId("health"), status.health);
   drawProblems(byId("problems"), status.health.problems);
-  byId("about").textContent =
-    `version ${status.version} · up ${duration(Math.ceil(status.uptime_s))} · ${count(status.connections)} connections`;
+  byId("kill").hidden = status.routes.length === 0;
+  byId("kill").textContent = isAllOff() ? "Lift the kill switch" : "Kill switch: forward everything";
+  byId("about").textContent = `${status.replica} · version ${status.version} · ` +
+    `up ${duration(Math.ceil(status.uptime_s))} · ${count(status.connections)} connections`;
 }
 
 function drawServices() {
@@ -38,10 +28,13 @@ function drawServices() {
     ["Log", `${count(feed.log_rows)} rows, ${size(feed.log_bytes)}`],
   ];
   fillList(byId("services"), [
-    ["Change feed", ...health(feed)],
+    ...status.backends.map(({ upstream, url, up }) =>
+      [upstream ? `${upstream}: ${url}` : url, ...health({ in_use: true, up })]),
+    ["Change feed", ...(feed.up && feed.why_slow ? ["Slow", "warn"] : health(feed))],
     ...(feed.in_use ? feedRows : []),
     ["Redis", ...health(redis)],
     ["Memory", `${count(memory.entries)} entries, ${size(memory.bytes)}`],
+    ["Other replicas", status.other_replicas.map(({ name }) => name).join(", ") || "None"],
   ]);
 }
 
@@ -50,7 +43,7 @@ function drawBypasses(scope) {
   for (const route of status.routes.filter(({ name }) => !scope || name === scope)) {
     const headers = Object.entries(route.bypassing_headers).map(([name, times]) => [`${name} header`, times]);
     const reasons = Object.entries(route.bypasses)
-      .filter(([name]) => name !== "header" && !(name in route.bypassing_headers)) // listed by name instead
+      .filter(([name]) => name !== "header") // listed by name instead
       .map(([name, times]) => [name.replaceAll("_", " "), times]);
     for (const [name, times] of [...reasons, ...headers]) if (times) totals.set(name, (totals.get(name) ?? 0) + times);
   }
@@ -60,16 +53,16 @@ function drawBypasses(scope) {
 
 function offerScopes() {
   const select = byId("scope");
-  const names = ["", ...status.routes.map(({ name }) => name)];
+  const names = ["", ...status.routes.map(({ name }) => name), UNROUTED];
   if (JSON.stringify(names) === JSON.stringify([...select.options].map(({ value }) => value))) return;
-  select.replaceChildren(...names.map((name) => new Option(name || "All routes", name, false, name === select.value)));
+  select.replaceChildren(...names.map((name) => new Option(name || "All traffic", name, false, name === select.value)));
 }
 
 function draw() {
   offerScopes();
   drawHeader();
-  drawTraffic(status.bucket_bounds_s, byId("scope").value, byId("period").value);
-  drawRoutes(status, call);
+  drawTraffic(status, byId("scope").value, byId("period").value);
+  drawRoutes(status);
   drawServices();
   drawBypasses(byId("scope").value);
 }
@@ -79,14 +72,18 @@ function askForToken() {
   sessionStorage.removeItem(TOKEN);
   setBadge(byId("health"), "Signed out", "");
   drawProblems(byId("problems"), []);
-  byId("dashboard").hidden = true;
+  byId("dashboard").hidden = byId("kill").hidden = true;
   byId("login").hidden = false;
   byId("token").focus();
 }
 
 async function poll() {
   try {
+    const uptime = status?.uptime_s;
     status = await call("GET", "status");
+    // What was said of the process before a restart may no longer hold.
+    if (status.uptime_s < uptime) for (const result of document.querySelectorAll(".result")) result.textContent = "";
+    byId("dashboard").classList.remove("old");
     byId("dashboard").hidden = false;
     recordTraffic(status);
     draw();
@@ -94,7 +91,8 @@ async function poll() {
     if (failure instanceof NeedsToken) return askForToken();
     setBadge(byId("health"), "Unreachable", "bad");
     drawProblems(byId("problems"),
-      [{ level: "critical", text: `The gateway does not answer, so these figures are old: ${failure.message}` }]);
+      [{ level: "critical", text: `${failure.message} These figures are old.` }]);
+    byId("dashboard").classList.add("old");
   }
   setTimeout(poll, 1000);
 }
@@ -107,16 +105,12 @@ byId("login").addEventListener("submit", (event) => {
   poll();
 });
 
-byId("explain").addEventListener("submit", async (event) => {
+byId("explain").addEventListener("submit", (event) => {
   event.preventDefault();
-  try {
-    const { route, key, stage, reason } = await call("GET", "explain", { url: byId("url").value.trim() });
-    fillList(byId("explanation"),
-      [["Route", route || "none"], ["Key", key.join(", ") || "none"], ["Stage", stage], ["Why", reason]]);
-  } catch (failure) {
-    fillList(byId("explanation"), [["Error", failure.message, "bad"]]);
-  }
+  explain(byId("url").value, byId("explanation"));
 });
+
+byId("kill").addEventListener("click", () => switchMode(byId("kill-result"), isAllOff() ? "config" : "off"));
 
 for (const id of ["scope", "period"]) byId(id).addEventListener("change", draw);
 poll();

@@ -1,5 +1,8 @@
 // A card for each route and key set. Cards persist between readings, so that their controls keep focus and input.
-import { clockTime, count, drawList, drawProblems, duration, element, fact, percent, showHealth, size } from "./format.js";
+import { act, call, deliveryText, switchMode } from "./actions.js";
+import {
+  clockTime, count, drawList, drawProblems, duration, element, fact, moment, percent, showHealth, size,
+} from "./format.js";
 
 const cards = new Map();
 
@@ -46,71 +49,90 @@ function facts(set) {
     return [...all, fact("audit", "Audit of hits", `${count(events.hit_outdated)} outdated`,
       `of ${count(events.hit_audited)} compared`)];
   }
-  return [...all, fact("", "Disagreements", count(events.disagreed_on_absence + events.disagreed_on_content),
-    `would reject ${count(events.would_reject)}, serve ${count(events.would_serve_cached)}`)];
+  return [...all, fact("", "Enforcing would have", `rejected ${count(events.would_reject)}`,
+    `served ${count(events.would_serve_cached)} cached, limited ${count(events.would_limit)}, ` +
+    `sent ${count(events.would_take_narrow_lane)} through the narrow lane`)];
 }
 
 function findings({ outdated_hits = [], disagreements = [] }) {
   return [
-    ...outdated_hits.map((hit) => `${clockTime(hit.time)} ${hit.path}: the cached answer was outdated in ${hit.field}`),
+    ...outdated_hits.map((hit) => `${moment(hit.time)} ${hit.path}: the cached answer was outdated in ${hit.field}`),
     ...disagreements.map((seen) =>
-      `${clockTime(seen.time)} ${seen.path}: expected ${seen.expected}, but the origin answered ${seen.origin_status}`),
+      `${moment(seen.time)} ${seen.path}: the origin's ${seen.origin_status} differed from ${seen.expected} ` +
+      `in ${seen.field}`),
   ];
 }
 
-function deliveryText(deed, { everywhere, failure }) {
-  return `${deed} on ${everywhere ? "every running replica" : "this replica only"}. ${failure}`;
+function adviceItem({ kind, name, effect, lost_hits, same_answers, different_answers, mend }) {
+  const pairs = same_answers + different_answers;
+  return element("li", "",
+    `The ${kind} ${name} ${effect === "bypass" ? "bypasses" : "splits"} the cache. Hits lost: ${count(lost_hits)}. `,
+    pairs ? `With another value, the answer differed ${count(different_answers)} of ${count(pairs)} times. ` : "",
+    ...(mend ? ["Add ", element("code", "paste", mend)] : []));
 }
 
-function makeCard(route, call) {
+// "all" purges everything, which covers a key of that name too.
+async function purge(route, inputs) {
+  const key = inputs.map(({ value }) => value.trim());
+  const isAll = key.every((part) => !part) || (key[0].toLowerCase() === "all" && key.slice(1).every((part) => !part));
+  if (isAll && !confirm(`Drop every cached entry of ${route}?`)) return [""];
+  const answer = await call("POST", "purge", [["route", route], ...(isAll ? [] : key.map((part) => ["key", part]))]);
+  return deliveryText(isAll ? "Purged everything" : `Purged ${key.join(", ")}`, answer);
+}
+
+async function rebuild(route) {
+  const { passed, reports } = await call("POST", "reload", { route, wait: true }, null);
+  if (!passed) throw new Error(reports[0].failure);
+  return [`Rebuilt and verified: ${count(reports[0].keys_loaded)} keys in ${duration(reports[0].took_s)}.`, "good"];
+}
+
+function makeCard(route) {
   const card = document.getElementById("route-card").content.firstElementChild.cloneNode(true);
   const part = (selector) => card.querySelector(selector);
-  const act = (selector, event, action) => part(selector).addEventListener(event, async ({ target }) => {
-    const show = (textContent, tone) => Object.assign(part(".result"), { textContent, className: `result ${tone}` });
-    target.disabled = true;
-    try {
-      show(await action(), "good");
-    } catch (failure) {
-      show(failure.message, "bad");
-    }
-    target.disabled = false;
-  });
-
+  const result = part(".result");
   part(".name").textContent = route;
-  act(".rebuild", "click", async () => {
-    const { passed, reports } = await call("POST", "reload", { route, wait: true });
-    if (!passed) throw new Error(`The rebuild failed: ${reports[0].failure}`);
-    return `Rebuilt and verified: ${count(reports[0].keys_loaded)} keys in ${duration(reports[0].took_s)}.`;
+  part(".modes").setAttribute("aria-label", `Mode of ${route}`);
+  part(".rebuild").addEventListener("click", () => act(result, "Rebuilding", () => rebuild(route)));
+  part(".purge").addEventListener("submit", (event) => {
+    event.preventDefault();
+    act(result, "Purging", () => purge(route, [...card.querySelectorAll(".key")]));
   });
-  act(".purge", "click", async () => {
-    const typed = part(".key").value.trim();
-    if (!typed && !confirm(`Drop every cached entry of ${route}?`)) return "";
-    const key = typed ? typed.split(/\s*,\s*/).map((value) => ["key", value]) : [];
-    return deliveryText("Purged", await call("POST", "purge", [["route", route], ...key]));
-  });
-  act(".mode", "change", async () => {
-    const mode = part(".mode").value;
-    if (!confirm(`Switch ${route} to ${mode}?`)) return "";
-    return deliveryText(`Switched to ${mode}`, await call("POST", "mode", { route, mode }));
+  part(".modes").addEventListener("click", ({ target: { value } }) => {
+    if (value) switchMode(result, value === card.dataset.configuredMode ? "config" : value, route);
   });
   return card;
 }
 
+function keyInput(column, i) {
+  const placeholder = i ? column : `${column}, or all`;
+  const input = Object.assign(element("input", "key"), { placeholder, spellcheck: false });
+  input.setAttribute("aria-label", `${column} to purge`);
+  return input;
+}
+
+const VERDICT_TONES = { ready: "good", too_little: "", would_refuse: "warn", disagrees: "warn" };
+
+// The mode buttons show only what the gateway has reported, never what was asked for.
 function updateCard(card, set) {
   const part = (selector) => card.querySelector(selector);
   const isRoute = "mode" in set;
+  const place = isRoute ? set.host + set.path : "key set";
   showHealth(part(".badge"), set.health);
-  part("code").textContent = isRoute ? set.host + set.path : "key set";
-  for (const selector of [".mode", ".key", ".purge"]) part(selector).hidden = !isRoute;
-  if (isRoute && !part(".mode").disabled && part(".mode").value !== set.mode) part(".mode").value = set.mode;
+  part(".place").textContent = place === set.name ? "" : place;
+  part(".modes").hidden = part(".purge").hidden = !isRoute;
   part(".rebuild").hidden = isList(set);
-  if (isList(set)) part(".key").hidden = true;
+  card.dataset.configuredMode = set.configured_mode;
+  for (const button of part(".modes").children) button.setAttribute("aria-pressed", button.value === set.mode);
+  drawList(part(".keys"), set.filter.columns, keyInput);
   drawProblems(part(".problems"), set.health.problems);
   part(".facts").replaceChildren(...facts(set));
+  part(".verdict").textContent = set.readiness?.text ?? "";
+  part(".verdict").className = `verdict problem ${VERDICT_TONES[set.readiness?.verdict] ?? ""}`;
   drawList(part(".findings"), findings(set), (text) => element("li", "", text));
+  drawList(part(".advice"), set.cache_advice ?? [], adviceItem);
 }
 
-export function drawRoutes(status, call) {
+export function drawRoutes(status) {
   const holder = document.getElementById("routes");
   const sets = [...status.routes, ...status.key_sets];
   for (const [name, card] of cards) {
@@ -119,7 +141,7 @@ export function drawRoutes(status, call) {
     cards.delete(name);
   }
   for (const set of sets) {
-    if (!cards.has(set.name)) cards.set(set.name, holder.appendChild(makeCard(set.name, call)));
+    if (!cards.has(set.name)) cards.set(set.name, holder.appendChild(makeCard(set.name)));
     updateCard(cards.get(set.name), set);
   }
 }

@@ -1,69 +1,90 @@
-// The headlines, the funnel and the charts, from the differences between readings of /status.
+// The headlines and the funnel, from /status, and the charts, from the differences between its readings.
 import { compact, count, duration, element, fact, percent, quantile, sum } from "./format.js";
 
+export const UNROUTED = "Requests without a route";
 const CHART_SECONDS = 120;
-const RECENT_SECONDS = 10;
+const LEAST_CHART_SECONDS = 10;
+
+// `outcomes` are named as in Cache-Status, explanations, logs and metrics. `reached` counts what was put to the stage.
 const STAGES = [
-  { tone: "filter", name: "Filter", note: "keys that do not exist", outcomes: ["filter", "odd_key"] },
-  { tone: "memory", name: "Memory", note: "entries, nulls and tombstones",
-    outcomes: ["memory", "null", "tombstone", "stale"] },
-  { tone: "redis", name: "Redis", note: "entries shared by replicas", outcomes: ["redis"] },
-  { tone: "postgres", name: "PostgreSQL", note: "missing rows and queries", outcomes: ["postgres"] },
-  { tone: "origin", name: "Origin", note: "fills, bypasses and odd keys",
-    outcomes: ["origin", "bypass", "narrow", "observed", "proxied"] },
-  { tone: "refused", name: "Refused", note: "overload, limits and errors", outcomes: ["shed", "limited", "error"] },
+  { tone: "filter", name: "Filter", outcomes: ["filter", "odd_key"],
+    reached: ({ outcomes, events }) => outcomes.filter + outcomes.odd_key + events.past_filter },
+  { tone: "memory", name: "Memory", outcomes: ["memory", "null", "tombstone", "stale"],
+    reached: ({ events }) => events.past_filter },
+  { tone: "redis", name: "Redis", outcomes: ["redis"], reached: ({ events }) => events.redis_read },
+  { tone: "postgres", name: "PostgreSQL", outcomes: ["postgres"], reached: ({ events }) => events.postgres_lookup },
+  { tone: "origin", name: "Origin", outcomes: ["origin", "bypass", "narrow", "observed", "proxied"] },
+  { tone: "refused", name: "Failed", outcomes: ["shed", "limited", "error"] },
 ];
 
 let readings = [];
 
+// The counters of each route, and of the traffic that has none.
+function countersOf(status, period) {
+  return new Map([...status.routes, { ...status.unrouted, name: UNROUTED }].map((part) => {
+    const { outcomes, events, latency } = period === "recent" ? part.recent : part;
+    return [part.name, { outcomes, events, latency }];
+  }));
+}
+
+const chosen = (counters, scope) => [...counters].filter(([name]) => !scope || name === scope).map(([, part]) => part);
+const total = (parts, read) => sum(parts.map(read));
+const answered = (parts, outcomes) => total(parts, (part) => sum(outcomes.map((name) => part.outcomes[name])));
+const bucketsOf = (parts) =>
+  parts[0]?.latency.buckets.map((_, i) => total(parts, (part) => part.latency.buckets[i])) ?? [];
+
 export function recordTraffic(status) {
   if (status.uptime_s < readings.at(-1)?.time) readings = []; // the gateway restarted
-  const routes = status.routes.map(({ name, outcomes, latency }) => ({ name, outcomes, latency }));
-  readings = [...readings, { time: status.uptime_s, routes }]
+  readings = [...readings, { time: status.uptime_s, counters: countersOf(status) }]
     .filter(({ time }) => time >= status.uptime_s - CHART_SECONDS);
 }
 
-// What the chosen routes counted between two readings.
+// What was counted between two readings, on the routes that both have.
 function between(earlier, later, scope) {
-  const routes = later.routes.filter(({ name }) => !scope || name === scope);
-  const before = new Map(earlier.routes.map((route) => [route.name, route]));
-  const growth = (read) =>
-    sum(routes.map((route) => Math.max(0, read(route) - (before.has(route.name) ? read(before.get(route.name)) : 0))));
+  const [before, after] = [[earlier, later], [later, earlier]].map(([one, other]) =>
+    chosen([...one.counters].filter(([name]) => other.counters.has(name)), scope));
+  const old = bucketsOf(before);
   return {
     time: later.time,
     seconds: later.time - earlier.time,
-    stages: STAGES.map(({ outcomes }) => growth((route) => sum(outcomes.map((name) => route.outcomes[name])))),
-    buckets: routes[0]?.latency.buckets.map((_, i) => growth((route) => route.latency.buckets[i])) ?? [],
+    stages: STAGES.map(({ outcomes }) => answered(after, outcomes) - answered(before, outcomes)),
+    buckets: bucketsOf(after).map((samples, i) => samples - old[i]),
   };
 }
 
-function drawHeadlines({ stages, seconds, buckets }, bounds) {
-  const total = sum(stages);
-  const share = (part) => (total ? percent(part / total) : "–");
-  const latency = (level) => (total ? duration(quantile(buckets, bounds, level) ?? 0) : "–");
+function drawHeadlines(parts, unrouted, seconds, bounds) {
+  const stages = STAGES.map(({ outcomes }) => answered(parts, outcomes));
+  const all = sum(stages);
+  const share = (part) => (all ? percent(part / all) : "–");
+  const latency = (level) => (all ? duration(quantile(bucketsOf(parts), bounds, level) ?? 0) : "–");
   const [filter, memory, redis, , origin] = stages;
+  const withoutRoute = parts.includes(unrouted) ? sum(Object.values(unrouted.outcomes)) : 0;
   document.getElementById("headlines").replaceChildren(
-    fact("card", "Requests a second", count(total / seconds), "on guarded routes"),
+    fact("card", "Requests a second", count(seconds ? all / seconds : 0),
+      `${count(withoutRoute)} of ${count(all)} had no route`),
     fact("card", "Stopped by the filter", share(filter), `${count(filter)} requests`),
     fact("card", "Served from the cache", share(memory + redis), `${count(memory + redis)} requests`),
     fact("card", "Answered by the origin", share(origin), `${count(origin)} requests`),
     fact("card", "Median latency", latency(0.5), `99% within ${latency(0.99)}`));
 }
 
-function drawFunnel({ stages }) {
-  const total = sum(stages);
+function drawFunnel(parts) {
+  const all = answered(parts, STAGES.flatMap(({ outcomes }) => outcomes));
   const bar = (className, part) => {
     const node = element("span", className);
-    node.style.width = part ? `max(2px, ${(100 * part) / total}%)` : "0";
+    node.style.width = part ? `max(2px, ${(100 * part) / Math.max(all, part)}%)` : "0";
     return node;
   };
-  document.getElementById("funnel").replaceChildren(...STAGES.map(({ tone, name, note }, i) => {
-    const passed = sum(stages.slice(i + 1));
+  document.getElementById("funnel").replaceChildren(...STAGES.map(({ tone, name, outcomes, reached }) => {
+    const stopped = answered(parts, outcomes);
+    const arrived = Math.max(stopped, reached ? total(parts, reached) : 0);
+    const note = outcomes.filter((outcome) => answered(parts, [outcome]))
+      .map((outcome) => `${outcome} ${count(answered(parts, [outcome]))}`).join(", ");
     return element("div", `stage ${tone}`,
-      element("div", "", element("strong", "", name), element("small", "", note)),
-      element("div", "track", bar("passed", passed), bar("stopped", stages[i])),
-      element("div", "", element("strong", "", count(stages[i])),
-        element("small", "", `of ${count(stages[i] + passed)} that got here`)));
+      element("div", "", element("strong", "", name), element("small", "outcomes", note || "none")),
+      element("div", "track", bar("passed", arrived - stopped), bar("stopped", stopped)),
+      element("div", "", element("strong", "", count(stopped)),
+        element("small", "reached", reached ? `of ${count(arrived)} that got here` : `of all ${count(all)}`)));
   }));
 }
 
@@ -82,7 +103,7 @@ function drawChart(id, series, { label, filled, least }) {
   const peak = Math.max(least, ...points.map(([, value]) => value));
   const magnitude = 10 ** Math.floor(Math.log10(peak));
   const ceiling = Math.ceil(peak / magnitude) * magnitude;
-  const span = Math.ceil(Math.max(RECENT_SECONDS, ...points.map(([age]) => age)));
+  const span = Math.ceil(Math.max(LEAST_CHART_SECONDS, ...points.map(([age]) => age)));
   const x = (age) => right - ((right - left) * age) / span;
   const y = (value) => bottom - ((bottom - top) * value) / ceiling;
 
@@ -101,14 +122,14 @@ function drawChart(id, series, { label, filled, least }) {
   holder.replaceChildren(svg, element("div", "legend", ...series.map(({ tone, name }) => element("span", tone, name))));
 }
 
-export function drawTraffic(bounds, scope, period) {
-  const latest = readings.at(-1);
-  const start = { time: 0, routes: [] };
-  const recent = readings.slice(0, -1).find(({ time }) => time >= latest.time - RECENT_SECONDS) ?? start;
-  const summary = between(period === "total" ? start : recent, latest, scope);
-  drawHeadlines(summary, bounds);
-  drawFunnel(summary);
+export function drawTraffic(status, scope, period) {
+  const bounds = status.bucket_bounds_s;
+  const counters = countersOf(status, period);
+  const parts = chosen(counters, scope);
+  drawHeadlines(parts, counters.get(UNROUTED), period === "recent" ? status.recent_s : status.uptime_s, bounds);
+  drawFunnel(parts);
 
+  const latest = readings.at(-1);
   const steps = readings.slice(1).map((reading, i) => between(readings[i], reading, scope));
   const line = (read) => steps.map((step) => [latest.time - step.time, read(step)])
     .filter(([, value]) => value !== null);

@@ -19,26 +19,35 @@ using Verdict = gateway::ProbeReport::Verdict;
 struct Asked : gateway::Probed {
   std::string target;
   std::string failure;
+  bool is_over_https = false;  // since the origin redirects other clients
 
   bool is_success() const { return status() / 100 == 2; }
   std::string summary() const { return fmt::format("{} for {}", status(), target); }
 };
 
 // As the gateway's own probes ask for a client on the internet that has no preferences.
-Asked ask(http::OriginOptions origin, gateway::RouteSettings route, const std::string& path, const std::string& key) {
+Asked ask_once(http::OriginOptions origin, const gateway::RouteSettings& route, const std::string& key,
+               bool over_https) {
   origin.stall_timeout = std::min<Duration>(origin.stall_timeout, 10s);
-  route.path = path;
   http::Request client;
   client.host = route.host;
   gateway::ClientProfile profile;
-  profile.assign(client, {.client_class = http::AddressClass::global});
+  profile.assign(client, {.secure = over_https, .client_class = http::AddressClass::global});
   const auto request =
       http::parse_request(gateway::probe_head(route, profile.plain(), key, origin.origins.at(0).authority()));
   if (!request) return {.failure = "the key cannot be written in a request"};
   http::BlockingResult result = http::send_and_wait(origin, "GET", request->target, request->fields);
   return {{{key, std::move(result.response), std::move(result.body)}, result.failure.empty()},
           std::string(request->target),
-          result.failure};
+          result.failure,
+          over_https};
+}
+
+Asked ask(const http::OriginOptions& origin, gateway::RouteSettings route, const std::string& path,
+          const std::string& key) {
+  route.path = path;
+  Asked asked = ask_once(origin, route, key, false);
+  return gateway::redirects_to_https(route, asked) ? ask_once(origin, route, key, true) : std::move(asked);
 }
 
 std::string with_slash_toggled(std::string path) {
@@ -85,6 +94,11 @@ class Surveyor {
       if (asked.is_success()) {
         note(Level::ok, fmt::format("the origin answers {}{}", asked.summary(),
                                     serves_other ? ", with or without a trailing slash" : ""));
+        if (asked.is_over_https) {
+          note(Level::warning,
+               R"(it redirects plain HTTP to HTTPS, so clients must come over "tls", or through a load )"
+               R"(balancer that ends TLS and is listed in "trusted_proxies")");
+        }
         judge_cacheability(asked.response);
         return true;
       }
@@ -98,6 +112,12 @@ class Surveyor {
   }
 
   bool judge_unserved(const Asked& asked) {
+    if (gateway::redirects_to_https(route_, asked)) {
+      note(Level::fault, fmt::format(R"(the origin redirects {} to HTTPS, even with X-Forwarded-Proto: https: make it )"
+                                     R"(trust that header from the gateway, or give "upstream" as an https:// URL)",
+                                     asked.target));
+      return false;
+    }
     if (!asked.asks_for_login()) {
       note(Level::fault,
            fmt::format(R"(the origin answers {}, whose row exists: mend "path", "column" or "host")", asked.summary()));

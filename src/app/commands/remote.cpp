@@ -1,7 +1,6 @@
 #include "app/commands/remote.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -90,6 +89,12 @@ class Client {
     fmt::print("{}", prints_json_ ? answer.dump(2) + '\n' : text);
   }
 
+  void show(const Json& answer, std::string (*to_text)(const Json&)) const try {
+    show(answer, prints_json_ ? std::string() : to_text(answer));
+  } catch (const Json::exception&) {
+    throw SetupError("the gateway runs another version of bloomgate: use that version's command, or --json");
+  }
+
  private:
   http::Origin origin_;
   std::string token_;
@@ -102,9 +107,11 @@ int exit_status(bool succeeded) {
 
 int show_delivery(const Client& client, const Json& delivery, std::string_view deed) {
   const std::string failure = printable(delivery.at("failure").get<std::string>());
-  const std::string reach = delivery.at("everywhere") ? "on every running replica"
-                            : failure.empty()         ? "on this replica; without a feed, no other hears of it"
-                                                      : "on this replica only: " + failure;
+  const std::string reach =
+      delivery.at("everywhere")
+          ? "on every running replica" + (failure.empty() ? "" : ", but a restart would undo it: " + failure)
+      : failure.empty() ? "on this replica; without a feed, no other hears of it"
+                        : "on this replica only: " + failure;
   client.show(delivery, fmt::format("{} {}.\n", deed, reach));
   return exit_status(failure.empty());
 }
@@ -123,7 +130,7 @@ void show_progress_until(const Client& client, const std::future<Json>& answer) 
 int status(const Options& options) {
   const Client client(options);
   const Json answer = client.call("GET", Target("/status"));
-  client.show(answer, status_text(answer));
+  client.show(answer, status_text);
   return EXIT_SUCCESS;
 }
 
@@ -148,16 +155,19 @@ int purge(const Options& options, const std::vector<std::string>& key) {
 int set_mode(const Options& options, const std::string& mode) {
   const Client client(options);
   const Target target = Target("/mode").with("route", options.route).with("mode", mode);
-  return show_delivery(client, client.call("POST", target), "Switched to " + mode);
+  const Json answer = client.call("POST", target);
+  const std::string deed = mode == "config" ? "Lifted the switch" : "Switched to " + mode;
+  if (!answer.value("stored", false) || !answer.at("everywhere")) return show_delivery(client, answer, deed);
+  const bool holds = mode == "off" || mode == "observe";
+  client.show(answer,
+              fmt::format("{} on every replica{}.\n", deed, holds ? ", until \"bloomgate mode config\" lifts it" : ""));
+  return EXIT_SUCCESS;
 }
 
 int explain(const Options& options, const std::string& url, const std::vector<std::string>& headers) {
   const Client client(options);
   const Json answer = client.call("GET", Target("/explain").with("url", url).with_each("header", headers));
-  const auto or_none = [](const std::string& text) { return text.empty() ? "none" : printable(text); };
-  const std::string key = fmt::to_string(fmt::join(answer.at("key").get<std::vector<std::string>>(), ", "));
-  client.show(answer, fmt::format("route  {}\nkey    {}\nstage  {}\nwhy    {}\n", or_none(answer.at("route")),
-                                  or_none(key), or_none(answer.at("stage")), or_none(answer.at("reason"))));
+  client.show(answer, explanation_text);
   return EXIT_SUCCESS;
 }
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "admin/api.hpp"
+#include "admin/mode_control.hpp"
 #include "app/commands/database_checks.hpp"
 #include "app/commands/table_monitor.hpp"
 #include "app/config/config.hpp"
@@ -21,7 +22,7 @@ namespace {
 constexpr Duration kReadinessInterval = 10ms;
 
 admin::Deployment deployment_of(const Config& config) {
-  return {config.admin.token, all_key_sets(config)};
+  return {config.admin.token, all_key_sets(config), config.registry.connection_string};
 }
 
 // A replica's life. What may block, such as a reload, runs on the control loop, which is the main thread's.
@@ -44,7 +45,8 @@ class Service {
   void run() {
     admin_loop_.on_signals({SIGTERM, SIGINT, SIGHUP}, [this](int signal) { on_signal(signal); });
     watch_key_sets();
-    gateway_.emplace(config_.gateway, tables_.states(), registry_);
+    gateway_.emplace(config_.gateway, tables_.states(), registry_,
+                     admin::read_mode_switches(config_.registry.connection_string));
     api_.emplace(admin_loop_, config_.admin.listen, deployment_of(config_), *gateway_, registry_,
                  [this](ReloadDone done) { request_reload(std::move(done)); });
     log::info("bloomgate {} listens on {} (threads: {}); the admin port is {}", BLOOMGATE_VERSION,
@@ -84,10 +86,7 @@ class Service {
     const bool is_ready =
         std::ranges::all_of(watches_, [this](const auto& entry) { return is_settled(entry.first, *entry.second); });
     if (!is_ready) return startup_timer_.expire_after(kReadinessInterval);
-    admin_loop_.post([this] {
-      api_->set_ready();
-      log::info("ready");
-    });
+    admin_loop_.post([this] { api_->set_ready(); });
   }
 
   void watch_key_sets() {

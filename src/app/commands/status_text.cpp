@@ -87,25 +87,54 @@ std::string audit_text(const Json& route) {
 
 std::string observation_text(const Json& route) {
   const auto count = [&](const char* event) { return with_commas(route.at("events").at(event)); };
-  if (route.at("mode") != "observe" && route.at("disagreements").empty()) return {};
-  std::string text = row("observed", fmt::format("would have rejected {} and served {} from the cache",
-                                                 count("would_reject"), count("would_serve_cached"))) +
-                     row("disagreements", fmt::format("{} on absence, {} on content", count("disagreed_on_absence"),
-                                                      count("disagreed_on_content")));
+  std::string text;
+  if (const Json& readiness = route.at("readiness"); !readiness.is_null()) {
+    text = row("verdict", text_of(readiness.at("text"))) +
+           row("enforcing",
+               fmt::format(
+                   "would have rejected {}, served {} from the cache, sent {} through the narrow lane and limited {}",
+                   count("would_reject"), count("would_serve_cached"), count("would_take_narrow_lane"),
+                   count("would_limit")));
+  }
   for (const Json& seen : route.at("disagreements")) {
-    text +=
-        row("", fmt::format("{} {}: expected {}, but the origin answered {}", text_of(seen.at("time")),
-                            text_of(seen.at("path")), text_of(seen.at("expected")), seen.at("origin_status").dump()));
+    text += row("disagreement", fmt::format("{} {}: the origin's {} differed from {} in {}", text_of(seen.at("time")),
+                                            text_of(seen.at("path")), seen.at("origin_status").dump(),
+                                            text_of(seen.at("expected")), text_of(seen.at("field"))));
   }
   return text;
+}
+
+std::string advice_text(const Json& route) {
+  std::string text;
+  for (const Json& advice : route.at("cache_advice")) {
+    const std::uint64_t different = advice.at("different_answers");
+    const std::uint64_t pairs = different + advice.at("same_answers").get<std::uint64_t>();
+    const std::string mend = text_of(advice.at("mend"));
+    text += row("lost hits", fmt::format("{} to the {} {}, which {} the cache{}{}", with_commas(advice.at("lost_hits")),
+                                         text_of(advice.at("kind")), text_of(advice.at("name")),
+                                         advice.at("effect") == "bypass" ? "bypasses" : "splits",
+                                         pairs == 0 ? ""
+                                                    : fmt::format("; {} of {} pairs of answers differed",
+                                                                  with_commas(different), with_commas(pairs)),
+                                         mend.empty() ? "" : "; add " + mend));
+  }
+  return text;
+}
+
+// An unknown header is listed by its name.
+std::string bypasses_text(const Json& route) {
+  Json counts = route.at("bypasses");
+  counts.erase("header");
+  for (const auto& [name, count] : route.at("bypassing_headers").items()) counts[name + " header"] = count;
+  return counts_text(counts);
 }
 
 std::string route_text(const Json& route) {
   const auto tables = route.at("tables").get<std::vector<std::string>>();
   return key_set_text(route) + row("mode", text_of(route.at("mode"))) +
          row("tables", printable(fmt::to_string(fmt::join(tables, ", ")))) +
-         row("requests", counts_text(route.at("outcomes"))) + row("bypasses", counts_text(route.at("bypasses"))) +
-         row("by header", counts_text(route.at("bypassing_headers"))) + audit_text(route) + observation_text(route);
+         row("requests", counts_text(route.at("outcomes"))) + row("bypasses", bypasses_text(route)) +
+         advice_text(route) + audit_text(route) + observation_text(route);
 }
 
 std::string service_text(const Json& service) {
@@ -136,12 +165,38 @@ std::string status_text(const Json& status) {
       row("memory", fmt::format("{} entries in {}", with_commas(memory.at("entries")), size_text(memory.at("bytes")))) +
       row("connections", with_commas(status.at("connections"))) +
       row("unrouted", counts_text(status.at("unrouted").at("outcomes")));
-  for (const Json& backend : status.value("backends", Json::array())) {
+  for (const Json& backend : status.at("backends")) {
     const std::string health = backend.at("up") ? "up" : "DOWN, " + text_of(backend.at("why_not"));
     text += row("backend", fmt::format("{}: {}", text_of(backend.at("url")), health));
   }
+  for (const Json& made : status.at("switches")) {
+    const std::string route = text_of(made.at("route"));
+    text += row("switch", fmt::format("{} to {}, since {}", route.empty() ? "every route" : route,
+                                      text_of(made.at("mode")), text_of(made.at("time"))));
+  }
+  for (const Json& other : status.at("other_replicas")) text += row("other replica", text_of(other.at("name")));
   for (const Json& route : status.at("routes")) text += route_text(route);
   for (const Json& set : status.at("key_sets")) text += key_set_text(set);
+  return text;
+}
+
+std::string explanation_text(const Json& explanation) {
+  const auto or_none = [](const std::string& text) { return text.empty() ? "none" : printable(text); };
+  const auto joined = [](const Json& list) {
+    return fmt::to_string(fmt::join(list.get<std::vector<std::string>>(), ", "));
+  };
+  const Json& status = explanation.at("status");
+  std::string text =
+      fmt::format("route  {}\nkey    {}\nstage  {}\nstatus {}\nwhy    {}\n", or_none(explanation.at("route")),
+                  or_none(joined(explanation.at("key"))), or_none(explanation.at("stage")),
+                  status.is_null() ? "whatever the origin answers" : status.dump(), or_none(explanation.at("reason")));
+  for (const Json& stored : explanation.at("variants")) {
+    const std::string differences = printable(joined(stored.at("differs_in")));
+    text +=
+        fmt::format("stored {} {}, {} old, {}; {}\n", stored.at("status").dump(), text_of(stored.at("content_type")),
+                    duration_text(stored.at("age_s")), text_of(stored.at("state")),
+                    differences.empty() ? "for this request" : "differs in " + differences);
+  }
   return text;
 }
 

@@ -12,6 +12,7 @@
 #include "app/config/field.hpp"
 #include "app/config/route_config.hpp"
 #include "app/config/schema.hpp"
+#include "app/config/unused_settings.hpp"
 #include "app/config/upstream_config.hpp"
 #include "app/process.hpp"
 #include "base/text.hpp"
@@ -28,7 +29,7 @@ bool is_variable_name(std::string_view name) {
   return !name.empty() && std::ranges::all_of(name, [](char c) { return is_alphanumeric(c) || c == '_'; });
 }
 
-// Replaces each ${NAME}. $${ stands for a literal ${.
+// Replaces each ${NAME} or ${NAME:-default}. $${ stands for a literal ${.
 std::string expand(std::string_view text, const std::string& path, const Environment& environment) {
   std::string expanded;
   for (std::size_t start = text.find("${"); start != std::string_view::npos; start = text.find("${")) {
@@ -40,9 +41,11 @@ std::string expand(std::string_view text, const std::string& path, const Environ
       continue;
     }
     const bool is_closed = text.find('}') != std::string_view::npos;
-    const std::string name(take_until(text, '}'));
+    const std::string_view inside = take_until(text, '}');
+    const std::string name(inside.substr(0, inside.find(":-")));
     if (!is_closed || !is_variable_name(name)) refuse(path, "write ${NAME} for a variable, or $${ for a literal ${");
-    const auto value = environment(name);
+    auto value = environment(name);
+    if (name.size() < inside.size() && value.value_or("").empty()) value = inside.substr(name.size() + 2);
     if (!value) refuse(path, fmt::format("the environment variable {} is not set", name));
     expanded += *value;
   }
@@ -59,8 +62,10 @@ void expand_all(Json& value, const std::string& path, const Environment& environ
   }
 }
 
+// As in Go and Docker, ":8080" means every address.
 net::Endpoint endpoint(const Field& field) {
-  const auto parsed = net::Endpoint::parse(field.text());
+  const std::string text = field.text();
+  const auto parsed = net::Endpoint::parse(text.starts_with(':') ? "0.0.0.0" + text : text);
   if (!parsed) field.refuse("must be a host and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::1]:8080");
   return *parsed;
 }
@@ -87,6 +92,7 @@ class ConfigReader {
     read_log(top_["log"]);
     read_routes_and_key_sets(top_, config_);
     require_needed_upstream();
+    refuse_unused_settings(top_, config_);
     return std::move(config_);
   }
 

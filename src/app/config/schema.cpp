@@ -78,6 +78,19 @@ std::string_view describe_type(const std::string& type) {
   return type == "array" ? "a list in [ ]" : "an object in { }";
 }
 
+// The environment holds only text, so "${THREADS}" must be able to give a number, and "${DEBUG}" true or false.
+void convert_text(Json& value, const Json& types) {
+  const auto allows = [&types](const char* type) { return std::find(types.begin(), types.end(), type) != types.end(); };
+  if (!value.is_string() || allows("string")) return;
+  const std::string text = to_lower(trim(value.get_ref<const std::string&>()));
+  if (allows("boolean")) {
+    if (text == "true" || text == "1" || text == "yes") value = true;
+    if (text == "false" || text == "0" || text == "no") value = false;
+  } else if (const auto number = parse_number<double>(text); number && std::isfinite(*number)) {
+    value = *number;
+  }
+}
+
 void check_type(const Json& value, const Json& types, const std::string& path) {
   std::vector<std::string_view> wanted;
   for (const Json& type : types) {  // a single type iterates as itself
@@ -109,9 +122,9 @@ void check_text(const std::string& text, const Json& rules, const std::string& p
   }
 }
 
-void check(const Json& value, const Json& rules, const std::string& path);
+void check(Json& value, const Json& rules, const std::string& path);
 
-void check_list(const Json& list, const Json& rules, const std::string& path) {
+void check_list(Json& list, const Json& rules, const std::string& path) {
   if (list.empty() && rules.contains("minItems")) refuse(path, "must not be empty");
   if (const std::size_t most = rules.at("maxItems"); list.size() > most) {
     refuse(path, fmt::format("must have at most {} items", most));
@@ -124,7 +137,7 @@ void check_list(const Json& list, const Json& rules, const std::string& path) {
   }
 }
 
-void check_object(const Json& object, const Json& rules, const std::string& path) {
+void check_object(Json& object, const Json& rules, const std::string& path) {
   for (const auto& [name, value] : object.items()) {
     if (!rules.contains("properties")) {
       check(value, rules.at("additionalProperties"), field_path(path, name));
@@ -139,9 +152,10 @@ void check_object(const Json& object, const Json& rules, const std::string& path
   }
 }
 
-void check(const Json& value, const Json& rules, const std::string& path) {
+void check(Json& value, const Json& rules, const std::string& path) {
   if (rules.contains("$ref")) return check(value, resolved(rules), path);
   if (rules.contains("enum")) return check_choice(value, rules.at("enum"), path);
+  convert_text(value, rules.at("type"));
   check_type(value, rules.at("type"), path);
   if (value.is_number()) check_number(value, rules, path);
   if (value.is_string()) check_text(value, rules, path);
@@ -151,11 +165,11 @@ void check(const Json& value, const Json& rules, const std::string& path) {
 
 }  // namespace
 
-void check_against_schema(const Json& document) {
+void check_against_schema(Json& document) {
   check(document, root_schema(), "");
 }
 
-void check_against_schema(const Json& value, const std::string& field) {
+void check_against_schema(Json& value, const std::string& field) {
   check(value, root_schema().at("properties").at(field), field);
 }
 

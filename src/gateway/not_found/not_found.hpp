@@ -32,6 +32,11 @@ class NotFound {
     return answer.response.status == status_ && (status_ >= 400 || body_.reproduces(answer.key, answer.body));
   }
 
+  std::string body_for(std::string_view key) const {
+    std::string scratch;
+    return std::string(body_.fill(key, scratch));
+  }
+
   // `key` must hold only what is harmless in any page or field.
   void send(http::Exchange& exchange, std::string_view key, std::string_view extra_fields) const;
 

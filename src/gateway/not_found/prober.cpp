@@ -63,6 +63,10 @@ void Prober::try_style(int tried) {
 // No key got the expected answer.
 void Prober::judge_first() {
   const RouteSettings& route = setup_.route;
+  if (redirects_to_https(route, first_)) {
+    return refuse(Verdict::no_pattern,
+                  "the origin redirects to HTTPS; if TLS ends at a load balancer, list that in trusted_proxies");
+  }
   if (first_.asks_for_login() && route.reveal_existence) {
     report_.answer.emplace();
     return accept();

@@ -13,6 +13,15 @@ std::optional<http::Request> request_for_key(const RouteSettings& route, std::st
   return http::make_request("GET", PathTemplate(route.path).render(std::span(parts).subspan(from_headers)), fields);
 }
 
+bool redirects_to_https(const RouteSettings& route, const Probed& probed) {
+  constexpr std::string_view kScheme = "https://";
+  const std::string_view location = probed.response.fields.find("Location").value_or("");
+  if (probed.status() / 100 != 3 || !istarts_with(location, kScheme)) return false;
+  const auto request = request_for_key(route, probed.key, "Host: any\r\n");
+  const std::size_t path = location.find('/', kScheme.size());
+  return request && path != std::string_view::npos && location.substr(path) == request->target;
+}
+
 std::string probe_head(const RouteSettings& route, const ClientProfile& profile, std::string_view key,
                        std::string_view default_host) {
   const http::Sender stranger = profile.stranger();

@@ -28,6 +28,9 @@ struct Probed : Specimen {
   bool is_inconclusive() const { return status() == 0 || status() == 408 || status() == 429 || status() >= 500; }
 };
 
+// Whether the origin only sends the client to the same URL over HTTPS, which is no sign of a login.
+bool redirects_to_https(const RouteSettings& route, const Probed& probed);
+
 using ProbeDone = std::function<void(const Probed&)>;
 
 // A GET for the key, with `fields` and those that carry parts of the key.

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "cache/key_difference.hpp"
 #include "gateway/request/dry_run.hpp"
+#include "http/relay.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -23,12 +25,44 @@ class Explainer final : public DryRun {
   void conclude(const Decision& decision) override {
     explanation_.stage = name_of(decision.outcome);
     explanation_.reason = fmt::format("{}{}", describe(decision.reason), details(decision));
+    explanation_.status = status_of(decision);
+    if (facts_.headers) list_variants();
     if (route_->route->mode == Mode::observe && decision.outcome != Outcome::proxied) {
       explanation_.reason = fmt::format("The route only observes. Enforcing, the stage would be {}: {}",
                                         explanation_.stage, explanation_.reason);
       explanation_.stage = name_of(Outcome::observed);
+      explanation_.status = 0;
     }
     done_(std::move(explanation_));
+  }
+
+  int status_of(const Decision& decision) const {
+    switch (decision.step) {
+      case Step::send_not_found:
+        return not_found().status();
+      case Step::send_entry:
+        return (*decision.entry)->status;
+      case Step::store_row:
+        return 200;
+      case Step::send_error:
+        return decision.reason == Reason::not_cached ? 504 : http::describe(decision.failure).status;
+      default:
+        return 0;
+    }
+  }
+
+  void list_variants() {
+    for (const auto& [key, entry] : worker_.tiers.variants(resource_)) {
+      std::vector<std::string> differences = cache::differences(key, *entry, cache_key_, *request_);
+      // A list shares its resource with queries that have nothing to do with it.
+      if (cache_key_.is_list && std::ranges::count(differences, "the query") > 0) continue;
+      const std::string_view state = !judge(entry).is_current        ? "outdated"
+                                     : cache::is_fresh(*entry, now_) ? "valid"
+                                                                     : "expired";
+      explanation_.variants.push_back(
+          {entry->status, std::string(entry->content_type), now_ - entry->born, state, std::move(differences)});
+    }
+    std::ranges::sort(explanation_.variants, {}, [](const StoredVariant& each) { return each.differences.size(); });
   }
 
   std::string details(const Decision& decision) {

@@ -1,26 +1,20 @@
 #include "gateway/request/observation.hpp"
 
-#include "base/log.hpp"
 #include "cache/response.hpp"
 #include "gateway/body_hash.hpp"
+#include "gateway/request/answer_comparison.hpp"
 #include "gateway/request/dry_run.hpp"
 #include "gateway/upstream/forward.hpp"
 
 namespace bloomgate::gateway {
 namespace {
 
-// A request and the origin's answer to it.
-struct Record {
-  http::Request request;
-  http::Peer peer;
+struct Record : ObservedAnswer {
   KeyForm form;
   std::string key;
   Instant arrived;
   WallTime requested;
   cache::Stamp stamp;
-  http::Response response;
-  std::optional<std::string> body;  // unless it is too large to cache
-  body_memory::Charge charge;
 };
 
 // Takes the recorded answer for that of its own fill, and stores it in memory only: an observing replica must not feed
@@ -29,7 +23,9 @@ class Comparison final : public DryRun {
  public:
   Comparison(Worker& worker, WorkerRoute& route, Record record)
       : DryRun(worker, {record.form, &route, split_key(record.key)}, record.request, record.peer),
-        record_(std::move(record)) {}
+        record_(std::move(record)) {
+    if (worker.limits_misses()) facts_.rate_limit = RateLimit::not_charged_yet;
+  }
 
  private:
   WallTime time() const override { return record_.requested; }
@@ -41,6 +37,9 @@ class Comparison final : public DryRun {
 
   Progress act(const Decision& decision) override {
     switch (decision.step) {
+      case Step::charge_client:
+        facts_.rate_limit = worker_.would_pass(*request_, *peer_) ? RateLimit::passed : RateLimit::exceeded;
+        return Progress::done;
       case Step::ask_origin:
         take_recorded_answer();
         return Progress::done;
@@ -49,22 +48,17 @@ class Comparison final : public DryRun {
       case Step::store_answer:
         return keep(filled_);
       case Step::note_uncacheable:
-        return keep(is_whole_answer() ? uncacheable_marker() : nullptr);
+        return keep(record_.is_whole() ? uncacheable_marker() : nullptr);
       default:
         return DryRun::act(decision);
     }
-  }
-
-  bool is_whole_answer() const {
-    const int status = record_.response.status;
-    return !record_.request.is_head() && status != 206 && status != 304 && status < 500;
   }
 
   void take_recorded_answer() {
     stamp_ = {record_.stamp.lineage, stamp_.lineage == 0 ? 0 : record_.stamp.clock, std::move(stamp_.read_set)};
     const cache::Fill fill{*request_,         record_.response, route_->settings.cache, stamp_,
                            record_.requested, wall_now(),       route_->default_type};
-    if (is_whole_answer() && record_.body && cache::refusal_to_store(fill) == cache::Refusal::none) {
+    if (record_.is_whole() && record_.body && cache::refusal_to_store(fill) == cache::Refusal::none) {
       return note_storable(cache::make_entry(fill, *record_.body), cache::has_lifetime(fill));
     }
     facts_.origin = {.kind = OriginAnswer::Kind::not_storable};
@@ -80,11 +74,11 @@ class Comparison final : public DryRun {
 
   void conclude(const Decision& decision) override {
     const bool was_fetched = decision.reason == Reason::headers || decision.outcome == Outcome::origin;
-    if (was_fetched && record_.response.status == 200 && is_whole_answer() && record_.body) {
+    if (was_fetched && record_.response.status == 200 && record_.is_whole() && record_.body) {
       stamp_.clock = std::min(stamp_.clock, record_.stamp.clock);
       route_->note_origin_answer(*request_, record_.response, key_, stamp_, BodyHash::of(*record_.body));
     }
-    if (decision.outcome == Outcome::narrow) route_->count(Event::would_take_narrow_lane);
+    count_treatment(decision);
     if (decision.outcome == Outcome::bypass)
       route_->counters.note_bypass(cause_of(decision).name, cause_of(decision).header);
     const bool is_hit = decision.outcome == Outcome::memory || decision.outcome == Outcome::redis;
@@ -93,36 +87,20 @@ class Comparison final : public DryRun {
     const std::string_view read_set = is_hit ? (*decision.entry)->stamp.read_set : stamp_.read_set;
     if (facts_.is_proven && (!*facts_.is_proven || route_->reader.changed_since(key_, record_.arrived, read_set)))
       return;
-    is_hit ? compare_with(**decision.entry) : compare_with_absence();
+    if (is_hit) return compare_with_entry(worker_, *route_, std::move(record_), **decision.entry);
+    const std::string key = decision.outcome == Outcome::odd_key ? harmless_key(split_key(key_)) : written_key_;
+    compare_with_not_found(worker_, *route_, std::move(record_), not_found(), key);
   }
 
-  void compare_with_absence() {
-    route_->count(Event::would_reject);
-    const int status = record_.response.status;
-    const int expected = not_found().status();
-    const bool has_other_body = status == 200 && is_whole_answer() && record_.body &&
-                                !record_.response.fields.has("Content-Encoding") &&
-                                !not_found().matches({key_, record_.response, *record_.body});
-    if ((status != expected && status < 500) || has_other_body)
-      disagree(Event::disagreed_on_absence, std::to_string(expected));
-  }
-
-  void compare_with(const cache::Entry& entry) {
-    route_->count(Event::would_serve_cached);
-    const int status = record_.response.status;
-    const bool is_comparable = status != 304 && status != 206 && status < 500;
-    const bool is_same =
-        status == entry.status && (record_.request.is_head() || !record_.body || record_.body == entry.body);
-    if (is_comparable && !is_same) disagree(Event::disagreed_on_content, "the cached answer, which differs");
-  }
-
-  void disagree(Event event, const std::string& expected) {
-    constexpr std::size_t kMaxPath = 200;
-    const std::string path(record_.request.path().substr(0, kMaxPath));
-    route_->count(event);
-    route_->counters.note(Disagreement{wall_now(), path, expected, record_.response.status});
-    log::warning("route {}: the origin answered {} for {}, where enforcing would have given {}", route_->settings.name,
-                 record_.response.status, path, expected);
+  void count_treatment(const Decision& decision) {
+    if (decision.outcome == Outcome::limited) route_->count(Event::would_limit);
+    if (decision.outcome == Outcome::narrow) {
+      route_->count(Event::would_take_narrow_lane);
+      if (record_.response.status / 100 == 2) route_->count(Event::served_in_narrow_lane);
+    }
+    const bool had_answer = facts_.memory && facts_.memory->entry != nullptr &&
+                            (*facts_.memory->entry)->kind == cache::Entry::Kind::response;
+    if (had_answer && *facts_.is_proven && !facts_.memory->is_current) route_->count(Event::would_refetch);
   }
 
   Record record_;
@@ -131,7 +109,7 @@ class Comparison final : public DryRun {
 class ObservingRelay final : public LabelledRelay {
  public:
   ObservingRelay(Worker& worker, http::Exchange& exchange, WorkerRoute& route, Record record)
-      : LabelledRelay(worker, exchange, &route, Outcome::observed, "fwd=bypass; detail=observe"),
+      : LabelledRelay(worker, exchange, &route, Outcome::observed, "fwd=bypass; detail=observed"),
         record_(std::move(record)) {}
 
  private:
@@ -159,12 +137,16 @@ class ObservingRelay final : public LabelledRelay {
 void observe(Worker& worker, http::Exchange& exchange, const Match& match) {
   WorkerRoute& route = *match.route;
   const http::Request& request = exchange.request();
-  if (match.form == KeyForm::sub_path) return proxy(worker, exchange, nullptr);
-  if (!request.is_read() || http::has_login(exchange) || match.form == KeyForm::excepted)
-    return proxy(worker, exchange, &route);
-  Record record{request, exchange.peer(), match.form, {}, exchange.arrival(), wall_now(), route.reader.stamp()};
+  if (http::has_login(exchange) || match.form == KeyForm::excepted) return proxy(worker, exchange, &route);
+  Record record{{request, exchange.peer()}, match.form, {}, exchange.arrival(), wall_now(), route.reader.stamp()};
   join_key(match.parts, record.key);
-  LabelledRelay::forward(std::make_unique<ObservingRelay>(worker, exchange, route, std::move(record)));
+  if (request.is_read() && match.form != KeyForm::sub_path) {
+    return LabelledRelay::forward(std::make_unique<ObservingRelay>(worker, exchange, route, std::move(record)));
+  }
+  // The gateway never answers these itself, but they may take the narrow lane.
+  WorkerRoute* const counted_on = match.form == KeyForm::sub_path ? nullptr : &route;
+  worker.spawn(std::make_unique<Comparison>(worker, route, std::move(record)));
+  proxy(worker, exchange, counted_on);
 }
 
 }  // namespace bloomgate::gateway

@@ -71,6 +71,7 @@ struct Plan {
   net::Tls listener_tls;
   net::Tls origin_tls;
   std::unique_ptr<RateLimiter> rate_limiter;
+  std::unique_ptr<RateLimiter> observing_limiter;  // charged in its place by routes that only observe
 };
 
 }  // namespace bloomgate::gateway

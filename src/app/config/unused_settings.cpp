@@ -1,0 +1,74 @@
+#include "app/config/unused_settings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "cache/ignoring.hpp"
+
+namespace bloomgate::app {
+namespace {
+
+void refuse_any(const Field& parent, std::initializer_list<const char*> names, std::string_view circumstance) {
+  for (const char* name : names) {
+    if (const Field field = parent[name]) field.refuse(fmt::format("has no effect {}: remove it", circumstance));
+  }
+}
+
+void check_trust(const Field& field, const net::TlsTrust& trust) {
+  if (!trust.verify) refuse_any(field, {"ca_file"}, R"(with "verify": false)");
+}
+
+void check_headers(const Field& route, const cache::Policy& policy) {
+  using cache::Role;
+  for (const Field& item : route["ignore_headers"].items()) {
+    const std::string name = item.text();
+    const auto is_it = [&name](const std::string& listed) { return iequals(listed, name); };
+    if (std::ranges::any_of(policy.key_headers, is_it)) item.refuse("has no effect, as key_headers names it too");
+    if (cache::look_up_header(name).role >= Role::proxy_set)
+      item.refuse("has no effect: this header cannot be ignored");
+  }
+  for (const Field& item : route["key_headers"].items()) {
+    if (cache::look_up_header(item.text()).role >= Role::connection) {
+      item.refuse("has no effect: this header cannot be part of a cache key");
+    }
+  }
+}
+
+void check_route(const Field& field, const gateway::RouteSettings& route) {
+  if (!route.watch.query.empty()) {
+    constexpr std::string_view kFromPostgres = R"(with "source": "postgres", where every caller gets the query's row)";
+    refuse_any(
+        field,
+        {"ignore_headers", "ignore_cookies", "ignore_params", "key_headers", "override_private", "reveal_existence"},
+        kFromPostgres);
+    refuse_any(field["preload"], {"headers"}, kFromPostgres);
+    if (route.settle > 0s) refuse_any(field, {"settle_ms"}, R"(with "source": "postgres", which never lags)");
+  }
+  check_headers(field, route.cache);
+}
+
+}  // namespace
+
+void refuse_unused_settings(const Field& document, const Config& config) {
+  const gateway::Settings& gateway = config.gateway;
+  check_trust(document["upstream_tls"], gateway.origin.trust);
+  if (gateway.redis) {
+    check_trust(document["redis"], gateway.redis->trust);
+    if (!gateway.redis->secure) refuse_any(document["redis"], {"verify"}, "without a rediss:// URL");
+  } else if (config.registry.share_filters) {
+    refuse_any(document, {"share_filters"}, R"(without "redis")");
+  }
+  if (!document["upstream"] && !document["upstreams"]) {
+    constexpr std::string_view kNoOrigin = R"(without an "upstream")";
+    refuse_any(document["limits"],
+               {"origin_concurrency", "origin_queue", "narrow_concurrency", "narrow_errors_per_second"}, kNoOrigin);
+    refuse_any(document["timeouts"], {"origin_connect_ms", "origin_stall_ms", "origin_queue_ms"}, kNoOrigin);
+  }
+  const std::vector<Field> routes = document["routes"].items();
+  if (routes.empty()) refuse_any(document, {"defaults"}, R"(without "routes")");
+  for (std::size_t i = 0; i < routes.size(); ++i) check_route(routes[i], gateway.routes.at(i));
+}
+
+}  // namespace bloomgate::app
