@@ -2,7 +2,10 @@
 
 #include <boost/endian/arithmetic.hpp>
 #include <cstring>
+#include <utility>
+#include <vector>
 
+#include "cache/compressed_copies.hpp"
 #include "cache/digest.hpp"
 #include "cache/directives.hpp"
 
@@ -14,11 +17,16 @@ using boost::endian::little_uint16_t;
 using boost::endian::little_uint32_t;
 using boost::endian::little_uint64_t;
 
-constexpr std::uint8_t kVersion = 2;
+constexpr std::uint8_t kVersion = 3;
 
 struct Span {
   little_uint32_t offset;
   little_uint32_t size;
+};
+
+struct Copy {
+  std::uint8_t is_settled;
+  Span body;
 };
 
 // It is followed by the text that the spans point into, then by a checksum of all before it. Times are in nanoseconds.
@@ -30,6 +38,8 @@ struct Header {
   little_uint64_t writer, lineage, clock;
   little_int64_t requested, born, expires, stale_limit, stale_if_error, stale_while_revalidate;
   Span head, body, etag, last_modified, content_type, content_encoding, accept, vary, selection, read_set;
+  std::uint8_t may_be_compressed;
+  std::array<Copy, kCodings.size()> copies;
 };
 static_assert(alignof(Header) == 1, "the header must have no padding");
 
@@ -42,12 +52,19 @@ std::int64_t count(WallTime time) {
 }  // namespace
 
 std::string encode(const Entry& entry, std::uint64_t writer, std::uint64_t seal) {
-  const std::string_view text = entry.storage;
-  const auto span = [&](std::string_view view) {
-    return Span{static_cast<std::uint32_t>(view.empty() ? 0 : view.data() - text.data()),
+  std::vector<std::string_view> parts;
+  std::uint32_t text_size = 0;
+  const auto span = [&](std::string_view part) {
+    parts.push_back(part);
+    const auto size = static_cast<std::uint32_t>(part.size());
+    return Span{std::exchange(text_size, text_size + size), size};
+  };
+  // The head is the first part.
+  const auto span_in_head = [&](std::string_view view) {
+    return Span{static_cast<std::uint32_t>(view.empty() ? 0 : view.data() - entry.head.data()),
                 static_cast<std::uint32_t>(view.size())};
   };
-  const Header header{
+  Header header{
       .version = kVersion,
       .is_null = entry.kind == Entry::Kind::null,
       .must_revalidate = entry.must_revalidate,
@@ -63,18 +80,26 @@ std::string encode(const Entry& entry, std::uint64_t writer, std::uint64_t seal)
       .stale_while_revalidate = entry.stale_while_revalidate.count(),
       .head = span(entry.head),
       .body = span(entry.body),
-      .etag = span(entry.etag),
-      .last_modified = span(entry.last_modified),
-      .content_type = span(entry.content_type),
-      .content_encoding = span(entry.content_encoding),
+      .etag = span_in_head(entry.etag),
+      .last_modified = span_in_head(entry.last_modified),
+      .content_type = span_in_head(entry.content_type),
+      .content_encoding = span_in_head(entry.content_encoding),
       .accept = span(entry.accept),
       .vary = span(entry.vary),
       .selection = span(entry.selection),
-      .read_set = {static_cast<std::uint32_t>(text.size()), static_cast<std::uint32_t>(entry.stamp.read_set.size())},
+      .read_set = span(entry.stamp.read_set),
+      .may_be_compressed = entry.copies != nullptr,
+      .copies = {},
   };
+  for (const Coding coding : kCodings) {
+    if (!entry.copies || !entry.copies->is_settled(coding)) continue;
+    const EntryPtr& copy = entry.copies->find(coding);
+    header.copies[index_of(coding)] = {1, span(copy ? copy->body : "")};
+  }
   std::string bytes;
-  bytes.reserve(sizeof header + text.size() + entry.stamp.read_set.size() + sizeof(Checksum));
-  bytes.append(bytes_of(header)).append(text).append(entry.stamp.read_set);
+  bytes.reserve(sizeof header + text_size + sizeof(Checksum));
+  bytes.append(bytes_of(header));
+  for (const std::string_view part : parts) bytes.append(part);
   bytes.append(bytes_of(Checksum(hash64(bytes, seal))));
   return bytes;
 }
@@ -118,6 +143,12 @@ Decoded decode(std::string bytes, std::uint64_t seal) {
   entry->accept = view(header.accept);
   entry->vary = view(header.vary);
   entry->selection = view(header.selection);
+  if (header.may_be_compressed != 0) entry->copies = std::make_shared<CompressedCopies>();
+  for (const Coding coding : kCodings) {
+    const Copy& copy = header.copies[index_of(coding)];
+    if (!entry->copies || copy.is_settled == 0) continue;
+    entry->copies->settle(coding, make_compressed_copy(*entry, coding, view(copy.body)));
+  }
   if (!is_sound) return {};
   return {std::move(entry), header.writer};
 }

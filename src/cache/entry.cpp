@@ -6,6 +6,7 @@
 
 #include "base/random.hpp"
 #include "cache/assemble.hpp"
+#include "cache/compressed_copies.hpp"
 #include "cache/digest.hpp"
 #include "cache/directives.hpp"
 #include "cache/ignoring.hpp"
@@ -98,7 +99,9 @@ EntryPtr make_json_entry(std::string_view json, const Policy& policy, const Stam
   http::append_status_line(head, 200);
   head += fmt::format("{}Content-Type: application/json\r\nETag: \"{:016x}\"\r\n", http::date_field(requested),
                       hash64(json));
+  auto copies = CompressedCopies::prepare(policy, 200, head, json.size());
   auto entry = assemble(200, {head, json});
+  entry->copies = std::move(copies);
   set_origin(*entry, stamp, requested);
   set_expiry(*entry, requested + jittered(policy.ttl), policy);
   return entry;
@@ -123,6 +126,7 @@ EntryPtr for_many_hits(const EntryPtr& entry) {
   if (!file) return entry;
   auto filed = assemble(entry->status, {entry->head, {}, entry->vary, entry->selection, entry->accept});
   static_cast<Standing&>(*filed) = *entry;
+  filed->copies = entry->copies;
   filed->body = file->bytes();
   filed->charge = body_memory::Charge(filed->body.size());
   filed->body_file = std::move(file);

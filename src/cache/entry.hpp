@@ -13,6 +13,8 @@
 
 namespace bloomgate::cache {
 
+class CompressedCopies;
+
 // What an entry is, and for how long.
 struct Standing {
   enum class Kind : std::uint8_t {
@@ -36,7 +38,8 @@ struct Standing {
   Duration stale_while_revalidate = 0s;  // how long past `expires` it may be served while it is fetched again
 };
 
-// What the cache knows of one variant or of a whole resource. It never changes once it is made.
+// What the cache knows of one variant or of a whole resource. It never changes once it is made, but for gaining
+// compressed copies.
 struct Entry : Standing {
   Entry() = default;
   Entry(const Entry&) = delete;
@@ -54,6 +57,7 @@ struct Entry : Standing {
   std::string storage;                          // what the views point into
   std::unique_ptr<const MemoryFile> body_file;  // if set, `body` points here instead
   body_memory::Charge charge;                   // for the body
+  std::shared_ptr<CompressedCopies> copies;     // null unless it may be compressed
 
   std::size_t file_size() const { return body_file ? body.size() : 0; }
   bool has_validator() const { return !etag.empty() || !last_modified.empty(); }
@@ -66,7 +70,7 @@ EntryPtr make_json_entry(std::string_view json, const Policy& policy, const Stam
 EntryPtr make_null_entry(const Policy& policy, const Stamp& stamp, WallTime requested);
 EntryPtr make_tombstone(const Stamp& stamp, std::uint64_t filter_generation, WallTime requested);
 
-// The same entry in the form that is cheapest to send many times. That form is for memory, and cannot be encoded.
+// The same entry in the form that is cheapest to send many times.
 EntryPtr for_many_hits(const EntryPtr& entry);
 
 // It lasts a few seconds. Storing it replaces the key's entry, so store none for an error that the entry may cover.

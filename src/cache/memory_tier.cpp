@@ -9,6 +9,7 @@
 
 #include "base/hash.hpp"
 #include "base/random.hpp"
+#include "cache/compressed_copies.hpp"
 
 namespace bloomgate::cache {
 namespace {
@@ -84,20 +85,31 @@ class alignas(64) MemoryTier::Shard {
     Queue removed;  // freed after the lock is released
     const std::lock_guard lock(mutex_);
     if (!displace_contradicted(node, request, removed) || node.bytes > budget_ / 2) return;
-    const std::size_t room = budget_ - std::min(budget_, withheld);
     if (index_.count(resource_hash) >= kMaxVariants) remove(least_used_variant(resource_hash), removed);
     if (ghost_of(place_hash) == fingerprint(place_hash)) node.queue = kMain;
     if (is_list) node.queue = kLists;
-    while (is_list && bytes_[kLists] + node.bytes > budget_ / kListShare && !queues_[kLists].empty())
-      evict_one(removed, true);
-    while (queued_bytes() + index_bytes() + node.bytes > room && !index_.empty()) evict_one(removed, false);
-    if (node.bytes > room) return;
+    if (!make_room(node.bytes, is_list, withheld, removed)) return;
 
     node.credit = entry->charge.credit();
+    credit_copies(node);
     index_.emplace(resource_hash, incoming.begin());
     bytes_[node.queue] += node.bytes;
     Queue& queue = queues_[node.queue];
     queue.splice(queue.end(), incoming);
+  }
+
+  void recount(std::uint64_t resource_hash, const Entry& entry, std::size_t withheld) {
+    Queue removed;
+    const std::lock_guard lock(mutex_);
+    for (auto [at, end] = index_.equal_range(resource_hash); at != end; ++at) {
+      Node& node = *at->second;
+      if (node.item->entry->copies != entry.copies) continue;
+      bytes_[node.queue] -= std::exchange(node.bytes, cost_of(*node.item));
+      bytes_[node.queue] += node.bytes;
+      credit_copies(node);
+      make_room(0, node.queue == kLists, withheld, removed);
+      return;
+    }
   }
 
   void erase(std::uint64_t resource_hash) {
@@ -128,6 +140,7 @@ class alignas(64) MemoryTier::Shard {
     std::size_t bytes = 0;
     QueueName queue = kSmall;
     body_memory::Charge credit;  // the body counts against the tier's budget instead
+    body_memory::Charge copies_credit;
   };
   using Queue = std::list<Node>;                                          // the oldest first
   using Index = std::unordered_multimap<std::uint64_t, Queue::iterator>;  // by resource
@@ -137,7 +150,23 @@ class alignas(64) MemoryTier::Shard {
     constexpr std::size_t kFixed = block(sizeof(Item) + kLinks) + block(sizeof(Entry) + kLinks) +
                                    block(sizeof(Node) + kLinks) + block(sizeof(Index::value_type) + sizeof(void*));
     return kFixed + block(item.text.capacity() + 1) + block(item.entry->storage.capacity() + 1) +
-           item.entry->file_size() + item.entry->stamp.read_set.size();
+           item.entry->file_size() + item.entry->stamp.read_set.size() +
+           (item.entry->copies ? item.entry->copies->bytes() : 0);
+  }
+
+  static void credit_copies(Node& node) {
+    if (const auto& copies = node.item->entry->copies) {
+      node.copies_credit = body_memory::Charge(copies->charged_bytes()).credit();
+    }
+  }
+
+  // False if `bytes` more do not fit even when it is empty.
+  bool make_room(std::size_t bytes, bool is_list, std::size_t withheld, Queue& removed) {
+    const std::size_t room = budget_ - std::min(budget_, withheld);
+    while (is_list && bytes_[kLists] + bytes > budget_ / kListShare && !queues_[kLists].empty())
+      evict_one(removed, true);
+    while (queued_bytes() + index_bytes() + bytes > room && !index_.empty()) evict_one(removed, false);
+    return bytes <= room;
   }
 
   std::size_t queued_bytes() const { return bytes_[kSmall] + bytes_[kMain] + bytes_[kLists]; }
@@ -267,8 +296,16 @@ void MemoryTier::put(Place place, const EntryPtr& entry, bool is_list, const htt
   if (budget_ == 0) return;
   if (is_unused()) is_used_ = true;
   const std::uint64_t resource_hash = hash(place.resource());
-  const std::size_t withheld = yields_ ? body_memory::excess() / shards_.size() : 0;
-  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, is_list, request, withheld);
+  shard_of(resource_hash).put(resource_hash, hash(place.text), place, entry, is_list, request, withheld_per_shard());
+}
+
+void MemoryTier::recount(std::string_view resource, const Entry& entry) {
+  const std::uint64_t resource_hash = hash(resource);
+  shard_of(resource_hash).recount(resource_hash, entry, withheld_per_shard());
+}
+
+std::size_t MemoryTier::withheld_per_shard() const {
+  return yields_ ? body_memory::excess() / shards_.size() : 0;
 }
 
 void MemoryTier::erase(std::string_view resource) {

@@ -70,6 +70,9 @@ class MemoryTier {
   void put(Place place, const EntryPtr& entry, bool is_list = false, const http::Request* request = nullptr);
   void erase(std::string_view resource);
 
+  // Counts the compressed copy that an entry has gained, and evicts as much.
+  void recount(std::string_view resource, const Entry& entry);
+
   std::uint64_t hash(std::string_view text) const;
   std::size_t budget() const { return budget_; }
   bool is_unused() const { return !is_used_.load(std::memory_order_relaxed); }
@@ -80,6 +83,7 @@ class MemoryTier {
  private:
   class Shard;
   Shard& shard_of(std::uint64_t resource_hash);
+  std::size_t withheld_per_shard() const;
 
   std::size_t budget_;
   bool yields_;  // it holds bodies, so it makes room for those that outlast their eviction

@@ -48,17 +48,22 @@ std::string_view first_choice(std::string_view accept) {
   return best.name;
 }
 
-bool accepts_coding(std::string_view coding, const http::Fields& fields) {
-  bool is_covered = false;
+template <class Visit>
+void for_each_coding(const http::Fields& fields, Visit visit) {
   for (const http::Field& field : fields) {
     if (!iequals(field.name, "accept-encoding")) continue;
-    for (std::string_view list = field.value; !list.empty();) {
-      const Choice choice = take_choice(list);
-      if (iequals(choice.name, coding)) return choice.weight > 0;
-      if (choice.name == "*") is_covered = choice.weight > 0;
-    }
+    for (std::string_view list = field.value; !list.empty();) visit(take_choice(list));
   }
-  return is_covered;
+}
+
+bool accepts_coding(std::string_view coding, const http::Fields& fields) {
+  std::optional<double> named;
+  double others = 0;
+  for_each_coding(fields, [&](const Choice& choice) {
+    if (!named && iequals(choice.name, coding)) named = choice.weight;
+    if (choice.name == "*") others = choice.weight;
+  });
+  return named.value_or(others) > 0;
 }
 
 }  // namespace
@@ -99,6 +104,30 @@ bool suits_accept_encoding(std::string_view content_encoding, const http::Fields
     if (!accepts_coding(trim(take_until(content_encoding, ',')), fields)) return false;
   }
   return true;
+}
+
+std::optional<Coding> preferred_coding(const http::Fields& fields) {
+  std::array<std::optional<double>, kCodings.size()> named;
+  double others = 0;
+  double identity = 0;
+  for_each_coding(fields, [&](const Choice& choice) {
+    for (const Coding coding : kCodings) {
+      if (!named[index_of(coding)] && iequals(choice.name, name_of(coding))) named[index_of(coding)] = choice.weight;
+    }
+    if (choice.name == "*") others = choice.weight;
+    if (iequals(choice.name, "identity")) identity = choice.weight;
+  });
+  std::optional<Coding> best;
+  double most = 0;
+  for (const Coding coding : kCodings) {
+    // A client that writes * may never have heard of the newer two.
+    const double weight = named[index_of(coding)].value_or(coding == Coding::gzip ? others : 0);
+    if (weight > most && weight >= identity) {
+      best = coding;
+      most = weight;
+    }
+  }
+  return best;
 }
 
 void append_preferences(std::string& out, const http::Fields& fields) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "cache/coding.hpp"
 #include "http/message.hpp"
 
 // Accept and Accept-Encoding are not part of the key. An entry serves whoever they show it to suit.
@@ -22,6 +24,9 @@ bool suits_accept(std::string_view fetched_for, std::string_view content_type, c
 
 // Whether the request accepts this Content-Encoding (RFC 9110 section 12.5.3). Any takes a body without one.
 bool suits_accept_encoding(std::string_view content_encoding, const http::Fields& fields);
+
+// Of the codings that the gateway makes, the one with the most weight. Nothing if the request prefers none.
+std::optional<Coding> preferred_coding(const http::Fields& fields);
 
 // Appends what requests have in common when the same entries suit them.
 void append_preferences(std::string& out, const http::Fields& fields);

@@ -19,6 +19,7 @@ struct Policy {
   bool override_private = false;  // treat Rails' default "private, max-age=0" as no instruction
   std::vector<std::string> ignore_cookies;
   std::vector<std::string> ignore_params;
+  bool compress = false;  // fills ask for uncompressed bodies, and the gateway compresses what it stores
 };
 
 struct StoreOptions {

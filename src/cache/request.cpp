@@ -120,8 +120,10 @@ Inspection inspect(const http::Request& request, const http::Sender& sender, con
       continue;
     }
     switch (role) {
-      case Role::harmless:
       case Role::negotiated:
+        if (policy.compress && iequals(name, "accept-encoding") && value != "identity") result.is_trimmed = true;
+        break;
+      case Role::harmless:
       case Role::conditional:
       case Role::cookie:
         break;
@@ -204,6 +206,12 @@ FillRequest::FillRequest(const http::Request& client, const Policy& policy, cons
   if (!cookies_.empty()) fields.push_back({"Cookie", cookies_});
   if (old != nullptr && !old->etag.empty()) fields.push_back({"If-None-Match", old->etag});
   if (old != nullptr && !old->last_modified.empty()) fields.push_back({"If-Modified-Since", old->last_modified});
+  if (policy.compress) accept_only({});
+}
+
+void FillRequest::accept_only(std::string_view content_encoding) {
+  std::erase_if(fields, [](const http::Field& field) { return iequals(field.name, "accept-encoding"); });
+  fields.push_back({"Accept-Encoding", content_encoding.empty() ? "identity" : content_encoding});
 }
 
 }  // namespace bloomgate::cache

@@ -81,6 +81,9 @@ class FillRequest : public http::Request {
   FillRequest(const FillRequest&) = delete;
   FillRequest& operator=(const FillRequest&) = delete;
 
+  // Asks for this Content-Encoding alone, or for none if it is empty. With Policy::compress, a fill asks for none.
+  void accept_only(std::string_view content_encoding);
+
  private:
   std::string target_;
   std::string cookies_;

@@ -1,6 +1,7 @@
 #include "cache/response.hpp"
 
 #include "cache/assemble.hpp"
+#include "cache/compressed_copies.hpp"
 #include "cache/directives.hpp"
 #include "cache/negotiation.hpp"
 #include "http/date.hpp"
@@ -192,9 +193,11 @@ EntryPtr make_entry(const Fill& fill, std::string_view body) {
   }
   if (!response.fields.has("date")) head.append(http::date_field(fill.responded));  // RFC 9110 section 6.6.1
 
+  auto copies = CompressedCopies::prepare(fill.policy, response.status, head, body.size());
   const std::string vary = unkeyed_vary(fill);
   auto entry = assemble(response.status, {head, body, vary, selection_of(fill.request, vary), widest_accept(fill)});
   const Terms terms = terms_of(fill);
+  entry->copies = std::move(copies);
   entry->stamp = fill.stamp;
   entry->requested = fill.requested;
   entry->born = terms.born;
@@ -214,7 +217,9 @@ Refreshed refresh(const Entry& old, const Fill& fill) {
   merged.content_length = old.body.size();
   merged.fields = merge(old, fill.response.fields);
   const Fill whole{fill.request, merged, fill.policy, fill.stamp, fill.requested, fill.responded, fill.default_type};
-  return {make_entry(whole, old.body), refusal_to_store(whole), has_lifetime(whole)};
+  EntryPtr entry = make_entry(whole, old.body);
+  inherit_copies(*entry, old);
+  return {std::move(entry), refusal_to_store(whole), has_lifetime(whole)};
 }
 
 }  // namespace bloomgate::cache

@@ -1,6 +1,7 @@
 #include "cache/store.hpp"
 
 #include "base/heap_trimmer.hpp"
+#include "cache/compressor.hpp"
 #include "cache/front_table.hpp"
 #include "cache/redis_tier.hpp"
 
@@ -13,6 +14,33 @@ constexpr Duration kSweepInterval = 500ms;
 std::size_t allowance_for(const StoreOptions& options) {
   return std::max(options.memory_bytes / 8 + (std::size_t{48} << 20), 3 * options.max_entry_bytes);
 }
+
+std::size_t compressor_threads() {
+  return std::clamp(std::thread::hardware_concurrency() / 2, 1U, 4U);
+}
+
+// Lets another thread post to a loop that may be gone by then.
+class LoopHandle {
+ public:
+  explicit LoopHandle(net::Loop& loop) : loop_(&loop) {}
+
+  void post(std::function<void()> task) {
+    const std::lock_guard lock(mutex_);
+    if (loop_ != nullptr) loop_->post(std::move(task));
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    loop_ = nullptr;
+  }
+
+  // On the loop's thread.
+  bool is_open() const { return loop_ != nullptr; }
+
+ private:
+  std::mutex mutex_;
+  net::Loop* loop_;
+};
 
 }  // namespace
 
@@ -33,6 +61,7 @@ struct Store::Impl {
   RedisHealth redis_health;
   std::uint64_t process = secret_random();
   HeapTrimmer trimmer;
+  Compressor compressor{compressor_threads()};
 };
 
 Store::Store(const StoreOptions& options, std::optional<redis::Options> redis)
@@ -62,6 +91,7 @@ std::string Store::redis_problem() const {
 struct Tiers::Impl {
   Impl(Store::Impl& shared, net::Loop& loop)
       : shared(shared),
+        loop_handle(std::make_shared<LoopHandle>(loop)),
         variants(shared.memory),
         nulls(shared.memory),
         tombstones(shared.tombstones),
@@ -79,10 +109,14 @@ struct Tiers::Impl {
     return shared.invalidations.happened_since(resource, entry.requested);
   }
 
+  bool may_keep(std::string_view resource, const Entry& entry) const {
+    return entry.body.size() <= shared.options.max_entry_bytes && !was_invalidated(resource, entry);
+  }
+
   // False if the entry is not to be stored anywhere.
   bool keep_in_memory(const Key& key, const EntryPtr& entry, const http::Request* request) {
     const std::string_view resource = key.resource();
-    if (entry->body.size() > shared.options.max_entry_bytes || was_invalidated(resource, *entry)) return false;
+    if (!may_keep(resource, *entry)) return false;
     if (entry->kind == Entry::Kind::tombstone) {
       shared.memory.erase(resource);
       shared.tombstones.put(Place::of(resource), entry);
@@ -101,7 +135,15 @@ struct Tiers::Impl {
     shared.tombstones.erase(resource);
   }
 
+  void keep_copy(const Key& key, const Entry& entry, const http::Request& request, bool updates_redis) {
+    shared.memory.recount(key.resource(), entry);
+    if (updates_redis && redis && entry.stamp.lineage != 0 && may_keep(key.resource(), entry)) {
+      redis->put(key, entry, &request);
+    }
+  }
+
   Store::Impl& shared;
+  std::shared_ptr<LoopHandle> loop_handle;
   FrontTable variants;
   FrontTable nulls;
   FrontTable tombstones;
@@ -111,7 +153,9 @@ struct Tiers::Impl {
 
 Tiers::Tiers(Store& store, net::Loop& loop) : impl_(std::make_unique<Impl>(*store.impl_, loop)) {}
 
-Tiers::~Tiers() = default;
+Tiers::~Tiers() {
+  impl_->loop_handle->close();
+}
 
 const EntryPtr& Tiers::find(const Key& key, const http::Request& request) {
   return impl_->variants.find(Place::of(key), &request);
@@ -147,6 +191,22 @@ void Tiers::put(const Key& key, const EntryPtr& entry, const http::Request* requ
 
 void Tiers::promote(const Key& key, const EntryPtr& entry, const http::Request* request) {
   if (impl_->shared.options.memory_bytes > 0) impl_->keep_in_memory(key, entry, request);
+}
+
+bool Tiers::compress(const Key& key, const http::Request& request, const EntryPtr& entry, Coding coding,
+                     bool updates_redis, std::function<void()> done) {
+  const Store::Impl& shared = impl_->shared;
+  const bool has_tier = shared.options.memory_bytes > 0 || shared.redis;
+  if (!has_tier || entry->body.size() > shared.options.max_entry_bytes) return false;
+  auto on_loop = [this, &key, &request, entry, updates_redis, done = std::move(done)](bool is_first) {
+    if (is_first) impl_->keep_copy(key, *entry, request, updates_redis);
+    done();
+  };
+  return impl_->shared.compressor.submit(entry, coding, [handle = impl_->loop_handle, on_loop](bool is_first) {
+    handle->post([handle, on_loop, is_first] {
+      if (handle->is_open()) on_loop(is_first);
+    });
+  });
 }
 
 void Tiers::invalidate(std::string_view resource, std::uint64_t lineage, WallTime now) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "cache/coding.hpp"
 #include "cache/entry.hpp"
 #include "net/loop.hpp"
 #include "redis/options.hpp"
@@ -81,6 +82,13 @@ class Tiers {
 
   // The same, in memory alone: for what find_in_redis() found.
   void promote(const Key& key, const EntryPtr& entry, const http::Request* request = nullptr);
+
+  // Settles a coding among the entry's copies, on another thread. Returns false, and never calls back, if it is settled
+  // already or there is no room for the work. Otherwise it calls back once, later, unless this is destroyed first;
+  // `key` and `request` must live until then. Set `updates_redis` only for an entry that was just written there or read
+  // from there: an older one may have been removed by another replica.
+  bool compress(const Key& key, const http::Request& request, const EntryPtr& entry, Coding coding, bool updates_redis,
+                std::function<void()> done);
 
   // After an unsafe method succeeded (RFC 9111 section 4.4). From now on, no thread finds or stores an entry of the
   // resource whose fill began by `now`.

@@ -105,6 +105,7 @@ cache::Policy read_policy(const Field& route, const keyset::KeySetSpec& keys) {
   route["ignore_params"].read(policy.ignore_params);
   route["key_headers"].read(policy.key_headers);
   route["override_private"].read(policy.override_private);
+  route["compress"].read(policy.compress);
   if (!keys.has_feed) policy.max_lifetime = keys.max_age_without_feed;
   return policy;
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cache/compressed_copies.hpp"
 #include "cache/send.hpp"
 #include "gateway/lane/lane_relay.hpp"
 #include "gateway/not_found/absence_audit.hpp"
@@ -92,7 +93,7 @@ void EnforcedRequest::answer(const Decision& decision) {
       send_not_found(decision);
       break;
     case Step::send_entry:
-      send_entry(decision);
+      if (send_entry(decision) == Progress::waiting) return;
       break;
     case Step::send_fetched:
       relay_fetched(worker_, *exchange_, *route_, std::move(*fetched_));
@@ -106,7 +107,12 @@ void EnforcedRequest::answer(const Decision& decision) {
     default:
       std::terminate();  // it is no answer
   }
+  release();
+}
+
+void EnforcedRequest::release() {
   if (facts_.has_begun_fill || facts_.joins > 0) {
+    is_fill_stored_ = false;
     fetch_.reset();
     fetched_.reset();
     joined_entry_ = revalidated_ = nullptr;
@@ -125,7 +131,7 @@ void EnforcedRequest::send_not_found(const Decision& decision) {
   not_found().send(*exchange_, written_key_, worker_.settings().debug_headers ? cache_status_of(decision.outcome) : "");
 }
 
-void EnforcedRequest::send_entry(const Decision& decision) {
+RequestDriver::Progress EnforcedRequest::send_entry(const Decision& decision) {
   const cache::EntryPtr& entry = *decision.entry;
   if (decision.reason == Reason::in_redis) worker_.tiers.promote(cache_key_, entry, request_);
   if (decision.reason == Reason::revalidating && !route_->refreshed.contains(cache_key_.text, arrival_)) {
@@ -136,10 +142,36 @@ void EnforcedRequest::send_entry(const Decision& decision) {
     route_->had_hit = true;
     if (route_->wants_hit_to_audit) audit_hit(worker_, *route_, {*request_, *peer_, key_, entry});
   }
+  if (entry->copies) return send_compressed(decision);
+  send_as(entry, decision.outcome);
+  return Progress::done;
+}
+
+// The first clients that want a coding wait for it. If there is no room for that work, they get the entry as it is.
+RequestDriver::Progress EnforcedRequest::send_compressed(const Decision& decision) {
+  const cache::EntryPtr& entry = *decision.entry;
+  const bool is_from_fill = decision.reason == Reason::filled || decision.reason == Reason::joined_fill;
+  const auto coding = is_from_fill && !is_fill_stored_ ? std::nullopt : cache::coding_for(*entry, request_->fields);
+  const auto send_best = [this, coding, outcome = decision.outcome](const cache::EntryPtr& plain) {
+    send_as(coding && plain->copies->find(*coding) ? plain->copies->find(*coding) : plain, outcome);
+  };
+  if (coding && !entry->copies->is_settled(*coding)) {
+    const auto resume = [this, send_best, held = entry] {
+      send_best(held);
+      release();
+    };
+    const bool updates_redis = is_from_fill || decision.reason == Reason::in_redis;
+    if (worker_.tiers.compress(cache_key_, *request_, entry, *coding, updates_redis, resume)) return Progress::waiting;
+  }
+  send_best(entry);
+  return Progress::done;
+}
+
+void EnforcedRequest::send_as(const cache::EntryPtr& entry, Outcome outcome) {
   const bool tells = entry->status != route_->route->absent_status() || worker_.settings().debug_headers;
-  label(*exchange_, route_.get(), decision.outcome);
-  cache::send(entry, *exchange_, tells ? cache_status_of(decision.outcome) : "", now_,
-              is_first_hand(decision.outcome) ? cache::Provenance::first_hand : cache::Provenance::stored);
+  label(*exchange_, route_.get(), outcome);
+  cache::send(entry, *exchange_, tells ? cache_status_of(outcome) : "", now_,
+              is_first_hand(outcome) ? cache::Provenance::first_hand : cache::Provenance::stored);
 }
 
 void EnforcedRequest::forward(const Decision& decision) {

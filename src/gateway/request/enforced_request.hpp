@@ -22,9 +22,12 @@ class EnforcedRequest final : RequestDriver {
   Progress act(const Decision& decision) override;
   void answer(const Decision& decision) override;
   void send_not_found(const Decision& decision);
-  void send_entry(const Decision& decision);
+  Progress send_entry(const Decision& decision);
+  Progress send_compressed(const Decision& decision);
+  void send_as(const cache::EntryPtr& entry, Outcome outcome);
   void forward(const Decision& decision);
   void send_error(const Decision& decision);
+  void release();
 
   // fill.cpp: fetching and storing what the cache does not hold.
   Progress join_fill();
@@ -43,6 +46,7 @@ class EnforcedRequest final : RequestDriver {
   http::Exchange* exchange_ = nullptr;
   Duration retry_after_{};  // if the client is over its rate limit
   FillPermit permit_;
+  bool is_fill_stored_ = false;  // of its own fill, or of the one that it joined last
   cache::EntryPtr joined_entry_;
   cache::EntryPtr revalidated_;
   std::unique_ptr<http::Fetch> fetch_;

@@ -20,7 +20,10 @@ RequestDriver::Progress EnforcedRequest::join_fill() {
   facts_.joined.reset();
   const auto on_end = then_on_loop([this](const FillResult& result) { on_joined(result); });
   std::string name = cache_key_.text;
-  if (!facts_.route.is_served_by_query) cache::append_preferences(name, request_->fields);
+  if (!facts_.route.is_served_by_query) {
+    // With `compress`, one fill serves every Accept-Encoding.
+    (route_->settings.cache.compress ? cache::append_accept : cache::append_preferences)(name, request_->fields);
+  }
   permit_ = worker_.shared.fills.lead_or_join(name, on_end);
   facts_.leads_fill = static_cast<bool>(permit_);
   if (facts_.leads_fill) return Progress::done;
@@ -31,6 +34,7 @@ RequestDriver::Progress EnforcedRequest::join_fill() {
 
 void EnforcedRequest::on_joined(const FillResult& result) {
   joined_entry_ = result.entry && cache::vary_matches(*result.entry, *request_) ? result.entry : nullptr;
+  is_fill_stored_ = result.is_stored;
   Candidate candidate = judge(joined_entry_);
   candidate.is_current =
       candidate.is_current && result.is_stored && !worker_.tiers.was_invalidated(resource_, *joined_entry_);
@@ -40,6 +44,7 @@ void EnforcedRequest::on_joined(const FillResult& result) {
 void EnforcedRequest::finish_fill(FillResult result) {
   // A 304 is only as good as the stamp of the entry that it confirms: a row can change while its validators do not.
   result.began = revalidated_ ? Instant::min() : fill_began_;
+  is_fill_stored_ = result.is_stored;
   permit_.finish(result);
 }
 
