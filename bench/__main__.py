@@ -9,7 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from bench import comparison, costs, database, floods, http2, joins, latency, real_traffic
+from bench import comparison, compression, costs, database, floods, http2, joins, latency, real_traffic
 from bench.lab import Lab, Settings
 from bench.results import Table, chart
 from testbed import run_bloomgate
@@ -22,6 +22,7 @@ SCENARIOS = {
         comparison.redis_hits,
         comparison.cold_misses,
         comparison.bodies,
+        compression.compressed_hits,
         comparison.browser,
         comparison.new_connections,
         comparison.part_load,

@@ -92,7 +92,7 @@ def test_the_origin_is_revalidated_with_its_own_tag(start_gateway, origin):
     serve(origin, {"Cache-Control": "no-cache"})
     gateway = start_gateway(COMPRESS)
     assert [gzip.decompress(gateway.get("/products/7", GZIP).body) for _ in range(2)] == [BODY] * 2
-    assert [request.headers.get("If-None-Match") for request in origin.requests] == [None, '"v1"']
+    assert [request.headers.get("If-None-Match") for request in origin.requests] == ["", '"v1"']
 
 
 def test_an_answer_that_is_not_stored_is_the_origins_own(start_gateway, origin):

@@ -44,7 +44,7 @@ std::string ProbingTask::replay_head(const Sample& sample, std::string_view purp
       field.value = http::stranger_of(sender.claimed_class);
   }
   std::erase_if(fields, [&](const http::Field& field) {
-    if (iequals(field.name, "Forwarded") || iequals(field.name, "Accept-Encoding")) return true;
+    if (iequals(field.name, "Forwarded")) return true;
     if (iequals(field.name, "Accept") && !entry.accept.empty()) return true;
     if (http::is_client_address_field(field.name)) return false;
     const bool is_harmless = cache::look_up_header(field.name).role == cache::Role::harmless &&
@@ -53,7 +53,7 @@ std::string ProbingTask::replay_head(const Sample& sample, std::string_view purp
   });
   // The entry suits clients to whom the origin would give another type or encoding, so it is asked for by its own.
   if (!entry.accept.empty()) fields.push_back({"Accept", entry.accept});
-  fields.push_back({"Accept-Encoding", entry.content_encoding.empty() ? "identity" : entry.content_encoding});
+  request.accept_only(entry.content_encoding);
   if (!forwarded.empty()) fields.push_back({"Forwarded", forwarded});
   if (!fields.has("User-Agent") && !vary.lists("Vary", "User-Agent")) fields.push_back({"User-Agent", kProbeAgent});
   fields.push_back({"Bloomgate-Replay", purpose});

@@ -27,7 +27,8 @@ std::string definition_of(const RouteSettings& route, const http::OriginOptions&
   }
   const cache::Policy& policy = route.cache;
   add(route.host, route.path, watch.where, watch.query, watch.keys.has_feed, route.settle.count(), policy.ttl.count(),
-      policy.null_ttl.count(), policy.stale_if_error.count(), policy.max_lifetime.count(), policy.override_private);
+      policy.null_ttl.count(), policy.stale_if_error.count(), policy.max_lifetime.count(), policy.override_private,
+      policy.compress);
   add_list(policy.ignore_headers);
   add_list(policy.key_headers);
   add_list(policy.ignore_cookies);
