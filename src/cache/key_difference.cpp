@@ -10,9 +10,10 @@ namespace {
 
 // By their names for people. It reads what inspect() wrote after the resource.
 std::map<std::string, std::string> parts_of(std::string_view text) {
-  if (text.size() < 2) return {};
-  std::map<std::string, std::string> parts{{"the scheme", {text[0]}}, {"the client's kind of address", {text[1]}}};
-  text.remove_prefix(2);
+  if (text.size() < 3) return {};
+  std::map<std::string, std::string> parts{{"the scheme", {text[0]}},
+                                           {"the client's kind of address", {text[1], text[2]}}};
+  text.remove_prefix(3);
   parts["Host"] = take_until(text, '\n');
   parts["the query"] = take_until(text, '\n');
   while (!text.empty()) {

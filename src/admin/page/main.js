@@ -33,7 +33,7 @@ function drawServices() {
     ["Change feed", ...(feed.up && feed.why_slow ? ["Slow", "warn"] : health(feed))],
     ...(feed.in_use ? feedRows : []),
     ["Redis", ...health(redis)],
-    ["Memory", `${count(memory.entries)} entries, ${size(memory.bytes)}`],
+    ["Memory", `${count(memory.entries)} ${memory.entries === 1 ? "entry" : "entries"}, ${size(memory.bytes)}`],
     ["Other replicas", status.other_replicas.map(({ name }) => name).join(", ") || "None"],
   ]);
 }
