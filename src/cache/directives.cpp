@@ -84,10 +84,21 @@ CacheControl CacheControl::parse(const http::Fields& fields) {
   return parse_field(fields, "cache-control").value_or(CacheControl{.no_cache = fields.lists("pragma", "no-cache")});
 }
 
-// One that says nothing known here is passed over, so that it cannot hide a `private`.
+// One that is malformed or says nothing known here is passed over. Only a lifetime of its own lets it hide a `private`.
 std::optional<CacheControl> CacheControl::parse_targeted(const http::Fields& fields) {
   const auto control = parse_field(fields, "cdn-cache-control");
-  return control == CacheControl{} ? std::nullopt : control;
+  if (!control || control == CacheControl{}) return std::nullopt;
+  if (control->no_store || control->is_private) return control;
+  const std::string whole = fields.joined("cdn-cache-control");
+  for (std::string_view list = whole; !list.empty();) {
+    const std::string_view member = take_member(list);
+    if (member.empty() || to_lower(member.substr(0, 1)).find_first_of("abcdefghijklmnopqrstuvwxyz*") != 0) {
+      return std::nullopt;
+    }
+  }
+  const CacheControl general = parse(fields);
+  const bool has_lifetime = control->max_age || control->s_maxage;
+  return has_lifetime || !(general.no_store || general.is_private) ? control : std::nullopt;
 }
 
 }  // namespace bloomgate::cache

@@ -49,9 +49,10 @@ struct RouteSettings {
   // `key_from_headers`, then the placeholders, in the order of the key's columns.
   std::string path;
   std::vector<std::string> key_from_headers;
-  keyset::WatchSpec watch;           // with a query, PostgreSQL is the route's source
-  bool states_dependencies = false;  // the config has depends_on, if only an empty one
-  bool states_ttl = false;           // it has ttl_s: the operator accepts answers of that age
+  keyset::WatchSpec watch;                   // with a query, PostgreSQL is the route's source
+  bool states_dependencies = false;          // the config has depends_on, if only an empty one
+  bool states_ttl = false;                   // it has ttl_s: the operator accepts answers of that age
+  std::vector<std::string> example_queries;  // for `check` to send
   cache::Policy cache;
   Duration max_staleness = 0s;
   Duration settle = 1s;

@@ -88,7 +88,9 @@ TEST(Negotiation, AnEntryServesThoseWhomItSuits) {
 TEST(Response, CdnCacheControlStandsInPlaceOfCacheControl) {
   EXPECT_EQ(Sample{"Cache-Control: max-age=60|CDN-Cache-Control: private"}.refusal(), Refusal::is_private);
   EXPECT_EQ(Sample{"CDN-Cache-Control: no-store"}.refusal(), Refusal::no_store);
-  EXPECT_EQ(Sample{"Cache-Control: private|CDN-Cache-Control: unknown"}.refusal(), Refusal::is_private);
+  for (const std::string targeted : {"unknown", "public", "stale-if-error=60", "max-age=60, &&"}) {
+    EXPECT_EQ(Sample{"Cache-Control: private|CDN-Cache-Control: " + targeted}.refusal(), Refusal::is_private);
+  }
   const Sample longer{"Cache-Control: no-store|Expires: 0|CDN-Cache-Control: max-age=600"};
   EXPECT_EQ(longer.refusal(), Refusal::none);
   EXPECT_EQ(longer.entry()->expires, kThen + 600s);

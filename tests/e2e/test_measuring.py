@@ -370,3 +370,35 @@ def test_check_speaks_up_when_a_login_is_in_the_key_and_its_table_is_not_watched
     route = {"key_headers": ["authorization"], "depends_on": []}
     assert re.search(r'WARN .*deactivated.*\n +\{"table": "auth_user"\},', check(route).stdout)
     assert "deactivated" not in check({**route, "depends_on": [{"table": "auth_user"}]}).stdout
+
+
+def test_init_keeps_a_tracking_name_that_is_a_column_or_in_an_example(api, database):
+    database.execute("ALTER TABLE rates ADD utm_source text")
+    api.serve("/rates", "SELECT rate FROM rates")
+    route = api.init("/rates?gclid=a")["/rates"]
+    assert (route["ignore_params"], route["example_queries"]) == (["!gclid", "!utm_source"], ["gclid=a"])
+
+
+def test_init_sees_a_second_row_of_a_large_table_and_what_is_behind_an_empty_one(api, database):
+    database.execute("INSERT INTO products (id) SELECT generate_series(2000, 7000); TRUNCATE product_tags; ANALYZE")
+    api.serve("/products/#", PRODUCT, "SELECT id FROM products WHERE id = %s::int + 1")
+    api.serve("/products/#/tags", PRODUCT, TAGS_OF_PRODUCT)
+    routes = api.init("/products/{id}", "/products/{id}/tags")
+    assert routes["/products/{id}"]["depends_on"] == [{"table": "products"}]
+    assert [entry["table"] for entry in routes["/products/{id}/tags"]["depends_on"]] == ["product_tags", "tags"]
+
+
+def test_check_sends_the_example_queries(api, check):
+    api.serve("/products/#", PRODUCT, BRAND_OF_PRODUCT)
+    api.admits = lambda request: "lang=en" in request.target
+    done = check({"depends_on": [], "example_queries": ["lang=en"]})
+    assert "as it needs a query" in done.stdout
+    assert "the origin reads brands" in done.stdout
+
+
+def test_check_names_a_dead_backend_and_a_wrong_health_path(api, check, tmp_path):
+    api.origin.handle("/nope", Reply(404), probes=True)
+    dead = {"search": {"url": f"unix:{tmp_path}/none", "prefix": "/search/"}}
+    done = check(upstream={"url": api.origin.url, "health_path": "/nope"}, upstreams=dead)
+    assert f"FAIL  upstream: {api.origin.url} answers 404 for /nope" in done.stdout
+    assert f"FAIL  upstreams.search: unix:{tmp_path}/none does not answer" in done.stdout

@@ -14,6 +14,7 @@
 #include "base/random.hpp"
 #include "gateway/routing/keys.hpp"
 #include "redis/client.hpp"
+#include http / blocking_client.hpp
 
 namespace bloomgate::app {
 namespace {
@@ -72,6 +73,28 @@ std::string check_redis(redis::Options options) {
   const redis::Reply reply = redis::send_and_wait(options, {"SET", key, "1", "PX", "1000"});
   if (!reply.ok()) throw SetupError(fmt::format(R"({}: start Redis, or mend "redis")", reply.text));
   return "it accepts writes";
+}
+
+// A route's own checks show only that some backend answers. A lone one with no health path is left to them.
+void check_backends(Checklist& list, const http::OriginOptions& upstream, const net::TlsTrust& trust) {
+  if (upstream.name.empty() && upstream.origins.size() < 2 && upstream.health_path.empty()) return;
+  const std::string field = upstream.name.empty() ? "upstream" : "upstreams." + upstream.name;
+  const bool has_path = !upstream.health_path.empty();
+  for (const http::Origin& origin : upstream.origins) {
+    list.passes(field, [&] {
+      const http::OriginOptions one{.origins = {origin}, .host = upstream.host, .trust = trust, .stall_timeout = 10s};
+      const auto result = http::send_and_wait(one, has_path ? "GET" : "HEAD", has_path ? upstream.health_path : "/");
+      if (!result.failure.empty()) {
+        throw SetupError(
+            fmt::format(R"({} does not answer ({}): start it, or mend "url")", origin.url(), result.failure));
+      }
+      if (has_path && result.response.status >= 400) {
+        throw SetupError(fmt::format(R"({} answers {} for {}, so it would be ejected: mend "health_path")",
+                                     origin.url(), result.response.status, upstream.health_path));
+      }
+      return origin.url() + " answers";
+    });
+  }
 }
 
 std::string check_server(postgres::Catalog& catalog) {
@@ -180,6 +203,9 @@ int check(const std::string& config_path, const CheckOptions& options) {
   if (options.offline) return list.conclude();
 
   if (config.gateway.redis) list.passes("redis", [&] { return check_redis(*config.gateway.redis); });
+  const http::OriginOptions& upstream = config.gateway.origin;
+  check_backends(list, upstream, upstream.trust);
+  for (const http::OriginOptions& named : upstream.named) check_backends(list, named, upstream.trust);
   postgres::Catalog catalog(config.registry.connection_string);
   if (!list.passes("postgres", [&] { return check_server(catalog); })) return list.conclude();
   check_writable(list, config, catalog);

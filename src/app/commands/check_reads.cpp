@@ -40,6 +40,7 @@ class ReadsCheck::RouteCheck {
       return std::move(findings_);
     }
     check_logins();
+    check_ignored_parameters();
     OriginClient origin = client_for(route_.host);
     const std::vector<OriginRequest> requests = sample_requests(origin);
     if (requests.empty()) return std::move(findings_);
@@ -80,15 +81,28 @@ class ReadsCheck::RouteCheck {
     }
   }
 
+  void check_ignored_parameters() {
+    for (const std::string& name : tracking_columns(catalog_, listed_)) {
+      const auto is_stated = [&](const std::string& entry) { return entry == name || entry == "!" + name; };
+      if (std::ranges::any_of(route_.cache.ignore_params, is_stated)) continue;
+      note(Level::warning,
+           fmt::format(R"(the parameter {0} is ignored as tracking, but a table of the route has such a column: put )"
+                       R"("!{0}" in "ignore_params" if answers depend on it, or "{0}" if they do not)",
+                       name));
+    }
+  }
+
   std::vector<OriginRequest> sample_requests(OriginClient& origin) {
     std::vector<OriginRequest> requests;
     std::optional<postgres::Source> source = key_;
-    if (!has_key()) {
-      if (placeholder_names(route_.path).empty()) return {request_for(route_, "")};
-      source = KeyFinder(catalog_, origin, route_, {}).find_served();
+    const auto queries = route_.example_queries.empty() ? std::vector<std::string>(1) : route_.example_queries;
+    std::vector<std::string> keys(1);
+    if (has_key() || !placeholder_names(route_.path).empty()) {
+      if (!has_key()) source = KeyFinder(catalog_, origin, route_, queries).find_served();
+      keys = source ? catalog_.varied_keys(*source) : std::vector<std::string>();
     }
-    if (source) {
-      for (const std::string& key : catalog_.varied_keys(*source)) requests.push_back(request_for(route_, key));
+    for (const std::string& key : keys) {
+      for (const std::string& query : queries) requests.push_back(request_for(route_, key, query));
     }
     if (requests.empty())
       note(Level::warning, "what the origin reads is not measured, for want of a key to ask it for");

@@ -100,6 +100,11 @@ void write_route(ConfigText& out, const RouteProposal& found, bool has_table_to_
     out.field("feed", literal("none"));
     out.field("max_staleness_ms", literal(60'000));
   }
+  if (!route.cache.ignore_params.empty()) {
+    out.comment("These are usually tracking, but this API may give them a meaning, so they stay in the cache key.");
+    out.field("ignore_params", literal(route.cache.ignore_params));
+  }
+  if (!route.example_queries.empty()) out.field("example_queries", literal(route.example_queries));
   for (const std::string& note : found.notes) out.comment("Note: " + note);
   if (found.needs_override_private) out.comment(R"("override_private": true,)");
   out.field("mode", literal("observe"));
@@ -160,6 +165,10 @@ std::string config_text(const InitOptions& options, const http::Origin& origin,
   out.comment(
       R"(If no trigger may be installed, a route with a "table" can drop "depends_on" and let answers lag by a bound:)");
   out.comment(R"("feed": "none", "max_staleness_ms": 60000,)");
+  if (!options.headers.empty()) {
+    out.comment("Requests with a login are not cached. To cache them for each login, name its header in a route:");
+    out.comment(R"("key_headers": ["Authorization"],)");
+  }
   out.open(R"("routes": [)");
   for (const RouteProposal& found : proposals) {
     if (!found.why_left_out.empty()) {

@@ -139,6 +139,7 @@ class Description {
       for (const Json& parameter : *list) {
         if (text_of(at(parameter, "in")) != "query") continue;
         const std::string name = boost::urls::encode(text_of(at(parameter, "name")), boost::urls::unreserved_chars);
+        path.parameters.push_back(name);
         const std::vector<std::string> values = example_values(parameter);
         if (text_of(at(parameter, "required")) == "true") {
           required += fmt::format("&{}={}", name, values.empty() ? "1" : values.front());

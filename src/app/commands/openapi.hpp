@@ -11,6 +11,7 @@ struct ApiPath {
   std::string path;                  // a template
   std::vector<std::string> queries;  // examples of what clients add to it; the first has only what is required
   bool has_get = true;
+  std::vector<std::string> parameters;  // the names of all that the description gives for the query
 };
 
 // The paths of an OpenAPI 3 or Swagger 2 description, in JSON or YAML. Throws SetupError.

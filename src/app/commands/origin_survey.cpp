@@ -118,6 +118,13 @@ class Surveyor {
                                      asked.target));
       return false;
     }
+    if (!route_.example_queries.empty() && !route_.example_queries.front().empty()) {
+      note(Level::warning,
+           fmt::format(R"(the origin answers {}, as it needs a query. Probes send none, so absent keys )"
+                       R"(go to the origin unless you set "not_found" and "reveal_existence")",
+                       asked.summary()));
+      return false;
+    }
     if (!asked.asks_for_login()) {
       note(Level::fault,
            fmt::format(R"(the origin answers {}, whose row exists: mend "path", "column" or "host")", asked.summary()));
@@ -135,6 +142,9 @@ class Surveyor {
   void judge_cacheability(const http::Response& response) {
     const cache::Refusal refusal = refusal_to_store(response, route_.cache);
     if (refusal == cache::Refusal::none) return note(Level::ok, "its answer can be cached");
+    if (refusal == cache::Refusal::never_usable && route_.cache.ttl == 0s) {
+      return note(Level::warning, R"(its answer is not cached, since "ttl_s" is 0)");
+    }
     cache::Policy overriding = route_.cache;
     overriding.override_private = true;
     survey_.needs_override_private = refusal_to_store(response, overriding) == cache::Refusal::none;

@@ -10,6 +10,7 @@
 #include "app/commands/measure/key_finder.hpp"
 #include "app/commands/origin_survey.hpp"
 #include "gateway/routing/keys.hpp"
+#include cache / tracking_names.hpp
 
 namespace bloomgate::app {
 namespace {
@@ -57,6 +58,7 @@ class RouteProposer::Study {
       : owner_(owner), catalog_(owner.catalog_), client_(owner.client_), path_(path), on_progress_(on_progress) {
     route_.path = path.path;
     route_.host = owner.options_.host;
+    if (path.queries != std::vector<std::string>(1)) route_.example_queries = path.queries;
   }
 
   RouteProposal run() && {
@@ -65,12 +67,31 @@ class RouteProposer::Study {
     } else {
       study_path_with_key();
     }
+    keep_meaningful_parameters();
     return std::move(found_);
   }
 
  private:
   void leave_out(std::string reason) { found_.why_left_out = std::move(reason); }
   void note(std::string text) { found_.notes.push_back(std::move(text)); }
+
+  // An API of leads may filter by utm_source, which the cache would otherwise drop.
+  void keep_meaningful_parameters() {
+    std::set<std::string> tables;
+    if (route_.watch.keys.has_key()) tables.insert(route_.watch.keys.source.table);
+    for (const PlannedDependency& entry : found_.dependencies.entries) tables.insert(entry.dependency.source.table);
+    std::set<std::string> names = tracking_columns(catalog_, tables);
+    names.insert(path_.parameters.begin(), path_.parameters.end());
+    for (std::string_view query : path_.queries) {
+      while (!query.empty()) {
+        std::string_view pair = take_until(query, '&');
+        names.emplace(take_until(pair, '='));
+      }
+    }
+    for (const std::string& name : names) {
+      if (cache::is_tracking_parameter(name)) route_.cache.ignore_params.push_back("!" + name);
+    }
+  }
 
   // Tries the path as given, then with its trailing slash added or removed, and keeps the one that works.
   bool find_ending(const std::function<bool()>& works) {
@@ -226,6 +247,7 @@ class RouteProposer::Study {
       note(fmt::format("other traffic hid whether it reads {}. To be safe, it is taken to", fmt::join(unsure, ", ")));
     }
     if (!found_.reads_primary) guess_from_foreign_keys(own.front(), reads);
+    add_tables_behind_empty_ones(key, reads);
 
     // A login is looked up by the caller, and not by anything in the answer.
     std::set<std::string> logins;
@@ -233,6 +255,28 @@ class RouteProposer::Study {
       if (!owner_.options_.headers.empty() && table != key.table && may_hold_logins(table)) logins.insert(table);
     }
     found_.dependencies = plan_dependencies(catalog_, key, reads, logins);
+    const auto is_own = [&](const PlannedDependency& entry) { return entry.dependency.source.table == key.table; };
+    const auto use = reads.tables.find(key.table);
+    if (use != reads.tables.end() && use->second.scans.per_request - 2 * use->second.scans.error > 1.5 &&
+        std::ranges::none_of(found_.dependencies.entries, is_own)) {
+      note(fmt::format(R"(each request scans {} more than once. If an answer shows another of its rows, add {} to )"
+                       R"("depends_on")",
+                       key.table, R"({"table": ")" + key.table + R"("})"));
+    }
+  }
+
+  // A join stops at a table without rows, so the counts cannot show what lies behind it.
+  void add_tables_behind_empty_ones(const Source& key, Reads& reads) {
+    for (const auto& [table, use] : std::map(reads.tables)) {
+      if (table == key.table) continue;
+      try {
+        for (const postgres::ForeignKey& link : catalog_.table(table).references) {
+          if (catalog_.some_keys(link.from, 1).empty()) reads.tables.try_emplace(link.to.table);
+        }
+      } catch (const SetupError&) {
+        continue;  // the plan reports a table that this role cannot read
+      }
+    }
   }
 
   void guess_from_foreign_keys(const std::string& table, Reads& reads) {

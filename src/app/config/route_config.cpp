@@ -153,6 +153,7 @@ gateway::RouteSettings read_route(const Field& field) {
   route.watch.query = read_query(field);
   route.cache = read_policy(field, set.watch.keys);
   route.states_ttl = static_cast<bool>(field["ttl_s"]);
+  field["example_queries"].read(route.example_queries);
   route.reject_odd_keys = field["odd_keys"].is("reject");
   route.mode = admin::parse_mode(field["mode"].text()).value_or(route.mode);
   field["key_from_headers"].read(route.key_from_headers);

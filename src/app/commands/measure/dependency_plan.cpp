@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "cache/tracking_names.hpp"
+
 namespace bloomgate::app {
 namespace {
 
@@ -119,16 +121,16 @@ class Planner {
     return std::ranges::any_of(steps_, [&](const Step& step) { return step.to.table == key_.table; });
   }
 
-  // Such as related products, or a count of them. The planner's look at an index counts as a scan too, so two index
-  // scans that find one row each prove nothing.
+  // Such as related products, or a count of them. The planner's look at an index counts as a scan too, so beside a
+  // join, two index scans that find one row each prove nothing.
   bool reads_other_own_rows() const {
     const postgres::TableInfo& table = catalog_.table(key_.table);
     const auto is_the_key = [&](const auto& columns) { return std::ranges::is_permutation(columns, key_.columns); };
     if (returns_to_own_table() || std::ranges::none_of(table.unique_keys, is_the_key)) return false;
     const auto exceeds = [](const Estimate& seen, double limit) { return seen.per_request - 2 * seen.error > limit; };
     const TableUse& use = tables_.at(key_.table);
-    return exceeds(use.further_rows, 0.5) ||
-           (!table.has_partitions && exceeds(use.sequential_scans, 0.5) && exceeds(use.scans, 1.5));
+    const bool is_no_look = tables_.size() == 1 || exceeds(use.sequential_scans, 0.5);
+    return exceeds(use.further_rows, 0.5) || (!table.has_partitions && is_no_look && exceeds(use.scans, 1.5));
   }
 
   void spread_whole_tables() {
@@ -187,6 +189,14 @@ std::set<std::string> neighbours_of(postgres::Catalog& catalog, const std::strin
     } catch (const SetupError&) {
       continue;  // the plan reports a table that this role cannot see
     }
+  }
+  return found;
+}
+
+std::set<std::string> tracking_columns(postgres::Catalog& catalog, const std::set<std::string>& tables) {
+  std::set<std::string> found;
+  for (const std::string& table : tables) {
+    std::ranges::copy_if(catalog.table(table).columns, std::inserter(found, found.end()), cache::is_tracking_parameter);
   }
   return found;
 }

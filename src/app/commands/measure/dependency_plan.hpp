@@ -31,4 +31,7 @@ std::set<std::string> neighbours_of(postgres::Catalog& catalog, const std::strin
 // Whether its name suggests users, sessions or tokens.
 bool may_hold_logins(const std::string& table);
 
+// The tables' columns that are named like a tracking parameter, by which an API may filter.
+std::set<std::string> tracking_columns(postgres::Catalog& catalog, const std::set<std::string>& tables);
+
 }  // namespace bloomgate::app
