@@ -76,7 +76,10 @@ void OriginPool::configure(const OriginOptions& options, const net::Tls& tls) {
   if (queued() > 0) queue_timer_.expire_at({});
 
   for (const auto& [name, pool] : named_) {
-    if (std::ranges::count(options.named, name, &OriginOptions::name) == 0) pool->configure({}, nullptr);
+    if (std::ranges::count(options.named, name, &OriginOptions::name) > 0) continue;
+    // It takes no more requests, and keeps its backends for those in its queue.
+    pool->options_.prefix.clear();
+    pool->checks_.reset();
   }
   for (const OriginOptions& upstream : options.named) {
     auto& pool = named_[upstream.name];
