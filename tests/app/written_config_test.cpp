@@ -92,8 +92,12 @@ TEST(WrittenConfig, ASettingWithoutEffectIsRefused) {
       {one_route(R"("ignore_headers": ["X-A"], "key_headers": ["x-a"])"), "routes[0].ignore_headers[0]"},
       {one_route(R"("key_headers": ["If-None-Match"])"), "routes[0].key_headers[0]"},
   };
-  for (const auto& [fields, name] : cases) EXPECT_THAT(refusal(fields), testing::StartsWith(name + ": has no effect"));
-  EXPECT_EQ(refusal(R"("defaults": {"ignore_params": ["ref"]}, )" + one_route(from_postgres)), "accepted");
+  for (const auto& [fields, name] : cases) {
+    EXPECT_THAT(parse_with(fields).unused_settings,
+                testing::ElementsAre(testing::StartsWith(name + ": has no effect")));
+  }
+  const Config inherited = parse_with(R"("defaults": {"ignore_params": ["ref"]}, )" + one_route(from_postgres));
+  EXPECT_THAT(inherited.unused_settings, testing::IsEmpty());
 }
 
 }  // namespace

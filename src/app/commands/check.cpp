@@ -197,6 +197,7 @@ int check(const std::string& config_path, const CheckOptions& options) {
     return fmt::format("valid; routes: {}, key sets: {}", config.gateway.routes.size(), config.key_sets.size());
   };
   if (!list.passes("config", load)) return list.conclude();
+  for (const std::string& unused : config.unused_settings) list.add("config", {Level::fault, unused});
   if (config.gateway.tls || !config.gateway.origin.trust.ca_file.empty()) {
     list.passes("tls", [&] { return check_certificates(config.gateway); });
   }

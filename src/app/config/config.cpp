@@ -92,7 +92,7 @@ class ConfigReader {
     read_log(top_["log"]);
     read_routes_and_key_sets(top_, config_);
     require_needed_upstream();
-    refuse_unused_settings(top_, config_);
+    config_.unused_settings = unused_settings(top_, config_);
     return std::move(config_);
   }
 

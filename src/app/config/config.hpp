@@ -19,7 +19,8 @@ struct Config {
   admin::Options admin;
   log::Options log;
   std::vector<admin::KeySetSettings> key_sets;
-  Duration drain_timeout = 25s;  // within the 30 seconds that Kubernetes allows
+  Duration drain_timeout = 25s;              // within the 30 seconds that Kubernetes allows
+  std::vector<std::string> unused_settings;  // they fail `check`, but do not stop a config that once ran
 };
 
 using Environment = std::function<std::optional<std::string>(const std::string& name)>;

@@ -10,65 +10,74 @@
 namespace bloomgate::app {
 namespace {
 
-void refuse_any(const Field& parent, std::initializer_list<const char*> names, std::string_view circumstance) {
+using Notes = std::vector<std::string>;
+
+void note(Notes& notes, const Field& field, std::string_view text) {
+  notes.push_back(fmt::format("{}: {}", field.path(), text));
+}
+
+void note_any(Notes& notes, const Field& parent, std::initializer_list<const char*> names,
+              std::string_view circumstance) {
   for (const char* name : names) {
-    if (const Field field = parent[name]) field.refuse(fmt::format("has no effect {}: remove it", circumstance));
+    if (const Field field = parent[name]) note(notes, field, fmt::format("has no effect {}: remove it", circumstance));
   }
 }
 
-void check_trust(const Field& field, const net::TlsTrust& trust) {
-  if (!trust.verify) refuse_any(field, {"ca_file"}, R"(with "verify": false)");
+void check_trust(Notes& notes, const Field& field, const net::TlsTrust& trust) {
+  if (!trust.verify) note_any(notes, field, {"ca_file"}, R"(with "verify": false)");
 }
 
-void check_headers(const Field& route, const cache::Policy& policy) {
+void check_headers(Notes& notes, const Field& route, const cache::Policy& policy) {
   using cache::Role;
   for (const Field& item : route["ignore_headers"].items()) {
     const std::string name = item.text();
     const auto is_it = [&name](const std::string& listed) { return iequals(listed, name); };
-    if (std::ranges::any_of(policy.key_headers, is_it)) item.refuse("has no effect, as key_headers names it too");
+    if (std::ranges::any_of(policy.key_headers, is_it)) note(notes, item, "has no effect, as key_headers names it too");
     if (cache::look_up_header(name).role >= Role::proxy_set)
-      item.refuse("has no effect: this header cannot be ignored");
+      note(notes, item, "has no effect: this header cannot be ignored");
   }
   for (const Field& item : route["key_headers"].items()) {
     if (cache::look_up_header(item.text()).role >= Role::connection) {
-      item.refuse("has no effect: this header cannot be part of a cache key");
+      note(notes, item, "has no effect: this header cannot be part of a cache key");
     }
   }
 }
 
-void check_route(const Field& field, const gateway::RouteSettings& route) {
+void check_route(Notes& notes, const Field& field, const gateway::RouteSettings& route) {
   if (!route.watch.query.empty()) {
     constexpr std::string_view kFromPostgres = R"(with "source": "postgres", where every caller gets the query's row)";
-    refuse_any(
-        field,
+    note_any(
+        notes, field,
         {"ignore_headers", "ignore_cookies", "ignore_params", "key_headers", "override_private", "reveal_existence"},
         kFromPostgres);
-    refuse_any(field["preload"], {"headers"}, kFromPostgres);
-    if (route.settle > 0s) refuse_any(field, {"settle_ms"}, R"(with "source": "postgres", which never lags)");
+    note_any(notes, field["preload"], {"headers"}, kFromPostgres);
+    if (route.settle > 0s) note_any(notes, field, {"settle_ms"}, R"(with "source": "postgres", which never lags)");
   }
-  check_headers(field, route.cache);
+  check_headers(notes, field, route.cache);
 }
 
 }  // namespace
 
-void refuse_unused_settings(const Field& document, const Config& config) {
+Notes unused_settings(const Field& document, const Config& config) {
+  Notes notes;
   const gateway::Settings& gateway = config.gateway;
-  check_trust(document["upstream_tls"], gateway.origin.trust);
+  check_trust(notes, document["upstream_tls"], gateway.origin.trust);
   if (gateway.redis) {
-    check_trust(document["redis"], gateway.redis->trust);
-    if (!gateway.redis->secure) refuse_any(document["redis"], {"verify"}, "without a rediss:// URL");
+    check_trust(notes, document["redis"], gateway.redis->trust);
+    if (!gateway.redis->secure) note_any(notes, document["redis"], {"verify"}, "without a rediss:// URL");
   } else if (config.registry.share_filters) {
-    refuse_any(document, {"share_filters"}, R"(without "redis")");
+    note_any(notes, document, {"share_filters"}, R"(without "redis")");
   }
   if (!document["upstream"] && !document["upstreams"]) {
     constexpr std::string_view kNoOrigin = R"(without an "upstream")";
-    refuse_any(document["limits"],
-               {"origin_concurrency", "origin_queue", "narrow_concurrency", "narrow_errors_per_second"}, kNoOrigin);
-    refuse_any(document["timeouts"], {"origin_connect_ms", "origin_stall_ms", "origin_queue_ms"}, kNoOrigin);
+    note_any(notes, document["limits"],
+             {"origin_concurrency", "origin_queue", "narrow_concurrency", "narrow_errors_per_second"}, kNoOrigin);
+    note_any(notes, document["timeouts"], {"origin_connect_ms", "origin_stall_ms", "origin_queue_ms"}, kNoOrigin);
   }
   const std::vector<Field> routes = document["routes"].items();
-  if (routes.empty()) refuse_any(document, {"defaults"}, R"(without "routes")");
-  for (std::size_t i = 0; i < routes.size(); ++i) check_route(routes[i], gateway.routes.at(i));
+  if (routes.empty()) note_any(notes, document, {"defaults"}, R"(without "routes")");
+  for (std::size_t i = 0; i < routes.size(); ++i) check_route(notes, routes[i], gateway.routes.at(i));
+  return notes;
 }
 
 }  // namespace bloomgate::app

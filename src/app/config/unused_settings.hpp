@@ -5,8 +5,8 @@
 
 namespace bloomgate::app {
 
-// Throws SetupError for a setting that the rest of the config leaves without effect. `config` was read from `document`.
+// A message for each setting that the rest of the config leaves without effect. `config` was read from `document`.
 // What a route inherits from "defaults" is left alone, since it may be meant for the others.
-void refuse_unused_settings(const Field& document, const Config& config);
+std::vector<std::string> unused_settings(const Field& document, const Config& config);
 
 }  // namespace bloomgate::app
