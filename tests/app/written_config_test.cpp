@@ -79,7 +79,7 @@ TEST(WrittenConfig, NoPartOfAPasswordIsTakenForTheHost) {
   EXPECT_THAT(refusal(R"("redis": "redis://cache?ssl_cert_reqs=none")"), HasSubstr("takes no parameters"));
 }
 
-TEST(WrittenConfig, ASettingWithoutEffectIsRefused) {
+TEST(WrittenConfig, ASettingWithoutEffectIsNamed) {
   const std::string from_postgres = R"("source": "postgres", "query": "SELECT $1", )";
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"("share_filters": true)", "share_filters"},
