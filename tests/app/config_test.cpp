@@ -79,9 +79,9 @@ TEST(Config, ReadsTheGeneralFields) {
               ElementsAre(3, 2 << 20, 3 << 10));
   EXPECT_THAT(
       (std::vector{g.clients.max_head_bytes, g.clients.max_connections, g.origin.max_concurrent, g.origin.max_queued,
-                   r.lookup_connections, r.max_queued_lookups, g.narrow_lane.max_concurrent}),
+                   r.lookup_connections, r.max_queued_lookups, g.narrow_lane.max_concurrent.value_or(0)}),
       ElementsAre(1024, 2, 3, 4, 5, 6, 7));
-  EXPECT_THAT((std::vector{r.polls_per_second, g.narrow_lane.errors_per_second, g.rate_limit->rate.burst}),
+  EXPECT_THAT((std::vector{r.polls_per_second, g.narrow_lane.errors_per_second.value_or(0), g.rate_limit->rate.burst}),
               ElementsAre(5, 8, 9));
   EXPECT_THAT((std::vector{g.clients.head_timeout, g.clients.stall_timeout, g.clients.idle_timeout,
                            g.origin.connect_timeout, g.origin.stall_timeout, g.origin.queue_timeout, r.lookup_timeout,

@@ -56,7 +56,7 @@ def test_from_init_to_enforcing(init, make_gateway, database):
     status = gateway.command("status").stdout
     assert ": observing" in status
     assert "under 0.000001% false positives (target 0.01%)" in status
-    assert "every running replica" in gateway.command("mode", "enforce").stdout
+    assert "on every replica" in gateway.command("mode", "enforce").stdout
     gateway.learn_404()
     gateway.stop()
     assert gateway.command("uninstall").returncode == 0
