@@ -6,7 +6,7 @@ file(ARCHIVE_CREATE OUTPUT ${PROJECT_BINARY_DIR}/bloomgate.1.gz PATHS ${PROJECT_
 
 install(TARGETS bloomgate)
 install(FILES ${PROJECT_BINARY_DIR}/bloomgate.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES packaging/bloomgate.service DESTINATION lib/systemd/system)
+install(FILES packaging/bloomgate.service packaging/bloomgate.socket DESTINATION lib/systemd/system)
 install(DIRECTORY config sql DESTINATION ${CMAKE_INSTALL_DATADIR}/bloomgate)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)

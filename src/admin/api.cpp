@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <utility>
 
 #include "admin/endpoints.hpp"
 #include "base/log.hpp"
@@ -20,13 +21,10 @@ constexpr http::ServerLimits kLimits{.max_connections = 1024};
 
 class Api::Impl final : public http::Server::Handler {
  public:
-  Impl(net::Loop& loop, const net::Endpoint& listen, const std::string& connection_string, gateway::Gateway& gateway,
-       keyset::Registry& registry, ConfigReloader reload_config)
+  Impl(net::Loop& loop, const std::string& connection_string, gateway::Gateway& gateway, keyset::Registry& registry,
+       ConfigReloader reload_config)
       : replica{loop, gateway, registry, std::move(reload_config), {loop, gateway, registry, connection_string}},
         server(loop, *this, kLimits, open_connections),
-        listener(
-            std::in_place, loop, listen, [this](const net::Accepted& client) { server.serve(client, nullptr); },
-            net::DescriptorUse::essential),
         ticker_(loop, [this] { tick(); }) {
     ticker_.expire_after(1s);
   }
@@ -39,6 +37,7 @@ class Api::Impl final : public http::Server::Handler {
   std::string token;
   Replica replica;
   http::Server server;
+  net::SharedDescriptor listening;  // until the listener has it
   std::optional<net::Listener> listener;
 
  private:
@@ -70,17 +69,20 @@ class Api::Impl final : public http::Server::Handler {
   net::Timer ticker_;
 };
 
-Api::Api(net::Loop& loop, const net::Endpoint& listen, const Deployment& deployment, gateway::Gateway& gateway,
+Api::Api(net::Loop& loop, net::SharedDescriptor listening, const Deployment& deployment, gateway::Gateway& gateway,
          keyset::Registry& registry, ConfigReloader reload_config)
-    : impl_(std::make_unique<Impl>(loop, listen, deployment.connection_string, gateway, registry,
-                                   std::move(reload_config))) {
+    : impl_(std::make_unique<Impl>(loop, deployment.connection_string, gateway, registry, std::move(reload_config))) {
+  impl_->listening = std::move(listening);
   deploy(deployment);
 }
 
 Api::~Api() = default;
 
-std::uint16_t Api::port() const {
-  return impl_->listener->port();
+void Api::start_accepting() {
+  impl_->listener.emplace(
+      impl_->replica.loop, std::exchange(impl_->listening, {}),
+      [&server = impl_->server](const net::Accepted& client) { server.serve(client, nullptr); },
+      net::DescriptorUse::essential);
 }
 
 void Api::deploy(const Deployment& deployment) {
@@ -102,11 +104,16 @@ void Api::set_refused_config(std::string reason) {
   impl_->replica.refused_config = std::move(reason);
 }
 
-void Api::set_ready() {
-  impl_->replica.modes.when_loaded([&phase = impl_->replica.phase] {
+void Api::merge_switches(const gateway::ModeSwitches& switches) {
+  impl_->replica.modes.merge(switches);
+}
+
+void Api::set_ready(std::function<void()> done) {
+  impl_->replica.modes.when_loaded([&phase = impl_->replica.phase, done = std::move(done)] {
     if (phase != Phase::starting) return;
     phase = Phase::ready;
     log::info("ready");
+    done();
   });
 }
 

@@ -9,6 +9,7 @@
 #include "gateway/gateway.hpp"
 #include "keyset/registry.hpp"
 #include "net/loop.hpp"
+#include "net/shared_descriptor.hpp"
 
 namespace bloomgate::admin {
 
@@ -25,17 +26,17 @@ class Api {
   // Reloads the config off the loop, and then calls back on it, with the reason for a refusal or with nothing.
   using ConfigReloader = std::function<void(std::function<void(const std::string& refusal)>)>;
 
-  // Throws SetupError if it cannot listen.
-  Api(net::Loop& loop, const net::Endpoint& listen, const Deployment& deployment, gateway::Gateway& gateway,
+  Api(net::Loop& loop, net::SharedDescriptor listening, const Deployment& deployment, gateway::Gateway& gateway,
       keyset::Registry& registry, ConfigReloader reload_config);
   ~Api();
 
-  std::uint16_t port() const;
+  void start_accepting();
   void deploy(const Deployment& deployment);
   void set_refused_config(std::string reason);
+  void merge_switches(const gateway::ModeSwitches& switches);
 
   // /readyz answers 200 between these two, once the stored switches of mode are in force.
-  void set_ready();
+  void set_ready(std::function<void()> done);
   void set_draining();
 
   // Stops accepting, and calls `done` once requests in flight have been answered.

@@ -43,6 +43,7 @@ class ModeControl {
   // An empty name stands for every route, and no mode for the config's.
   void set(const std::string& route, std::optional<gateway::Mode> mode, Switched done);
   void note_new_config();
+  void merge(const gateway::ModeSwitches& others);
 
   // Calls back once the stored switches are in force, or it is clear that there are none to read.
   void when_loaded(std::function<void()> done);
@@ -53,7 +54,6 @@ class ModeControl {
   void tick();
   void note_loaded();
   void adopt(gateway::ModeSwitches switches);
-  void merge(const gateway::ModeSwitches& others);
   // Merges with what is stored, both ways. `done` gets the failure, if any.
   void synchronise(std::function<void(const std::string&)> done);
   void announce(std::function<void(const keyset::Delivery&)> done);

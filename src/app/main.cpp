@@ -116,7 +116,9 @@ class CommandLine {
                                      [this] { return check(config_path_, check_); });
     test.add_flag("--offline", check_.offline, "Test only the config and its certificates");
     add_client_options(test, check_.host, check_.headers);
-    add_with_config("serve", "Run the gateway", [this] { return serve(config_path_); });
+    add_with_config("serve", "Run the gateway", [this] {
+      return serve(config_path_, takeover_);
+    }).add_flag("--takeover", takeover_, "Replace the gateway that runs on the same address, once this one is ready");
     add_owner_option(add_with_config("uninstall", "Remove the change feed from the database", [this] {
       uninstall(install_);
       return EXIT_SUCCESS;
@@ -156,6 +158,7 @@ class CommandLine {
   CheckOptions check_;
   InstallOptions install_;
   remote::Options remote_;
+  bool takeover_ = false;
   bool no_wait_ = false;
   std::string url_;
   std::string mode_;

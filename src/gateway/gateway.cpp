@@ -3,6 +3,7 @@
 #include <latch>
 #include <mutex>
 
+#include "gateway/not_found/warm_up.hpp"
 #include "gateway/request/explain.hpp"
 #include "gateway/worker.hpp"
 #include "keyset/registry.hpp"
@@ -90,12 +91,14 @@ struct Gateway::Impl {
   std::mutex modes_mutex;
   ModeSwitches switches;
   std::vector<std::unique_ptr<Worker>> workers;
+  net::SharedDescriptor listening;          // until the listener has it
   std::unique_ptr<net::Listener> listener;  // on the first worker
   std::size_t next_worker = 0;
   std::uint16_t port = 0;
 };
 
-Gateway::Gateway(const Settings& settings, const TableStates& tables, keyset::Registry& registry, ModeSwitches switches)
+Gateway::Gateway(const Settings& settings, net::SharedDescriptor listening, const TableStates& tables,
+                 keyset::Registry& registry, ModeSwitches switches)
     : impl_(std::make_unique<Impl>(settings, registry)) {
   Impl& self = *impl_;
   self.switches = std::move(switches);
@@ -103,15 +106,42 @@ Gateway::Gateway(const Settings& settings, const TableStates& tables, keyset::Re
   for (std::size_t i = 0; i < settings.threads; ++i) {
     self.workers.push_back(std::make_unique<Worker>(self.shared, i, self.plan.get()));
   }
-  self.listener = std::make_unique<net::Listener>(self.workers.front()->loop, settings.listen,
-                                                  [&self](const net::Accepted& accepted) { self.deal(accepted); });
-  self.port = self.listener->port();
+  self.port = net::port_of(listening);
+  self.listening = std::move(listening);
   for (const auto& worker : self.workers) worker->start();
 }
 
 Gateway::~Gateway() {
   for (const auto& worker : impl_->workers) worker->stop();
   impl_->shared.fills.forget_joiners();
+}
+
+void Gateway::start_accepting() {
+  net::Loop& loop = impl_->workers.front()->loop;
+  loop.post([&self = *impl_, &loop] {
+    self.listener = std::make_unique<net::Listener>(loop, std::exchange(self.listening, {}),
+                                                    [&self](const net::Accepted& accepted) { self.deal(accepted); });
+  });
+}
+
+void Gateway::adopt(const net::SharedDescriptor& connection) {
+  impl_->workers.front()->loop.post([&self = *impl_, connection] {
+    if (const auto accepted = net::accept_passed(connection)) self.deal(*accepted);
+  });
+}
+
+HintsByRoute Gateway::not_found_hints() const {
+  return collect_hints(*impl_->plan.get());
+}
+
+void Gateway::learn_not_founds(HintsByRoute hints, std::function<void()> done) {
+  Worker& worker = *impl_->workers.front();
+  worker.loop.post(
+      [&worker, hints = std::move(hints), done = std::move(done)] { gateway::learn_not_founds(worker, hints, done); });
+}
+
+void Gateway::adopt_exceptions(const HintsByRoute& hints) {
+  gateway::adopt_exceptions(*impl_->plan.get(), hints);
 }
 
 void Gateway::apply(const Settings& settings, const TableStates& tables) {
@@ -132,15 +162,16 @@ void Gateway::update(const TableStates& tables) {
   set_tables(*impl_->plan.get(), tables);
 }
 
-void Gateway::drain(std::function<void()> done) {
-  impl_->workers.front()->loop.post([&self = *impl_, done = std::move(done)] {
+void Gateway::drain(std::function<void()> done, std::optional<http::Replacement> replacement) {
+  impl_->workers.front()->loop.post([&self = *impl_, done = std::move(done), replacement = std::move(replacement)] {
     self.listener.reset();
     const auto busy = std::make_shared<std::atomic<std::size_t>>(self.workers.size());
     for (const auto& worker : self.workers) {
-      worker->loop.post([&worker = *worker, busy, done] {
-        worker.drain([busy, done] {
+      worker->loop.post([&worker = *worker, busy, done, replacement] {
+        const auto count_down = [busy, done] {
           if (--*busy == 0) done();
-        });
+        };
+        worker.drain(count_down, replacement);
       });
     }
   });

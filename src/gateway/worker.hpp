@@ -46,7 +46,9 @@ class Worker final : http::Server::Handler {
   // All the rest is for this worker's thread.
   void adopt(std::shared_ptr<const Plan> plan);
   void serve(const net::Accepted& accepted) { server_->serve(accepted, plan_->listener_tls); }
-  void drain(std::function<void()> done) { server_->drain(std::move(done)); }
+  void drain(std::function<void()> done, const std::optional<http::Replacement>& replacement) {
+    server_->drain(std::move(done), replacement);
+  }
 
   const Settings& settings() const { return plan_->settings; }
   bool has_origin() const { return !settings().origin.origins.empty(); }

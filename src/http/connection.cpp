@@ -31,7 +31,9 @@ Connection::~Connection() {
   if (observer_ != nullptr) observer_->on_exchange_lost();
 }
 
-void Connection::start(bool over_limit) {
+void Connection::start(const net::Accepted& accepted, bool over_limit) {
+  descriptor_ = accepted.descriptor;
+  came_kept_alive_ = accepted.is_kept_alive;
   over_limit_ = over_limit;
   idle_since_ = steady_now();
   advance();
@@ -76,6 +78,9 @@ void Connection::on_timeout() {
   if (unsent == 0 && state_ == State::exchanging) return lose_exchange(408, "the request's body came too slowly");
   if (unsent == 0 && state_ == State::awaiting_request && reading_head_) {
     return refuse(408, "the request's head came too slowly");
+  }
+  if (unsent == 0 && state_ == State::awaiting_request && server_.replacement_ && !peer_.secure) {
+    server_.replacement_->take_connection(net::SharedDescriptor(net::duplicate(descriptor_)));
   }
   if (unsent > 0) stream_->reset_on_close();
   drop();
@@ -131,14 +136,18 @@ bool Connection::await_request() {
   return true;
 }
 
+Duration Connection::idle_timeout() const {
+  if (server_.replacement_ && peer_.secure && !over_limit_) return server_.replacement_->tls_idle_timeout;
+  if (server_.draining_ || over_limit_) return kDrainingIdleTimeout;
+  return arrival_ == Instant{} && !came_kept_alive_ ? server_.limits_.head_timeout : server_.limits_.idle_timeout;
+}
+
 void Connection::read_head(bool has_begun) {
-  const ServerLimits& limits = server_.limits_;
   if (!has_begun) {
     parser_.shrink(request_);
-    const Duration patience = arrival_ == Instant{} ? limits.head_timeout : limits.idle_timeout;
-    timer_.expire_at(idle_since_ + (server_.draining_ || over_limit_ ? kDrainingIdleTimeout : patience));
+    timer_.expire_at(idle_since_ + idle_timeout());
   } else if (!std::exchange(reading_head_, true)) {
-    timer_.expire_after(limits.head_timeout);
+    timer_.expire_after(server_.limits_.head_timeout);
   }
   stream_->shrink_input();
   stream_->read();

@@ -15,7 +15,7 @@ class Connection final : public ClientConnection, public Exchange, net::Stream::
   Connection& operator=(const Connection&) = delete;
 
   // With `over_limit`, the first request is refused.
-  void start(bool over_limit);
+  void start(const net::Accepted& accepted, bool over_limit);
   void begin_draining() override;
 
   const Request& request() const override { return request_; }
@@ -55,6 +55,7 @@ class Connection final : public ClientConnection, public Exchange, net::Stream::
   bool await_request();
   bool feed_observer();
   bool linger();
+  Duration idle_timeout() const;
   void read_head(bool has_begun);
 
   void refuse(int status, std::string_view message);
@@ -79,6 +80,8 @@ class Connection final : public ClientConnection, public Exchange, net::Stream::
   bool advancing_ = false;
   bool input_ended_ = false;
   bool over_limit_ = false;
+  bool came_kept_alive_ = false;
+  int descriptor_ = -1;        // the stream's
   bool reading_head_ = false;  // its deadline is running
   bool lingers_ = true;        // on closing, it waits for the client to close first
   Instant idle_since_;

@@ -30,7 +30,7 @@ void Server::serve(const net::Accepted& accepted, const net::Tls& tls) {
   Peer peer{accepted.peer, accepted.peer.to_string(), tls != nullptr};
   auto* const connection = new Connection(*this, std::move(stream), std::move(peer));
   connections_.insert(connection);
-  connection->start(open >= limits_.max_connections);
+  connection->start(accepted, open >= limits_.max_connections);
 }
 
 void Server::serve_http2(std::unique_ptr<net::Stream> stream, const Peer& peer, bool over_limit) {
@@ -40,8 +40,9 @@ void Server::serve_http2(std::unique_ptr<net::Stream> stream, const Peer& peer, 
   connection->start();
 }
 
-void Server::drain(std::function<void()> done) {
+void Server::drain(std::function<void()> done, std::optional<Replacement> replacement) {
   draining_ = true;
+  replacement_ = std::move(replacement);
   if (connections_.empty()) return done();
   on_drained_ = std::move(done);
   for (ClientConnection* connection : std::vector(connections_.begin(), connections_.end()))

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <unordered_set>
 
 #include "http/exchange.hpp"
@@ -40,6 +41,15 @@ class ClientConnection {
   static constexpr Duration kDrainingIdleTimeout = 1s;
 };
 
+// For a server that drains because another process has replaced it. Closing an idle connection would fail a request
+// that its client is just sending.
+struct Replacement {
+  // Takes a plain HTTP/1.1 connection that is between requests.
+  std::function<void(net::SharedDescriptor)> take_connection;
+  // TLS cannot move, so such a connection stays for this long, and its next answer closes it.
+  Duration tls_idle_timeout{};
+};
+
 struct Http2Spares;
 
 // The client connections of one loop.
@@ -64,7 +74,7 @@ class Server {
   void set_limits(const ServerLimits& limits) { limits_ = limits; }
 
   // From now on each answer closes its connection, and idle ones close shortly. Calls `done` when none is left.
-  void drain(std::function<void()> done);
+  void drain(std::function<void()> done, std::optional<Replacement> replacement = {});
 
  private:
   friend class Connection;
@@ -81,6 +91,7 @@ class Server {
   std::string spare_;                                  // lent to a connection while it streams an answer
   std::unique_ptr<Http2Spares> http2_spares_;
   bool draining_ = false;
+  std::optional<Replacement> replacement_;
   std::function<void()> on_drained_;
 };
 

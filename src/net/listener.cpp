@@ -1,6 +1,7 @@
 #include "net/listener.hpp"
 
-#include "base/error.hpp"
+#include <fcntl.h>
+
 #include "base/log.hpp"
 #include "net/asio.hpp"
 #include "net/tls_channel.hpp"
@@ -18,10 +19,96 @@ Address to_address(const asio::ip::address& address) {
       (address.is_v4() ? asio::ip::make_address_v6(asio::ip::v4_mapped, address.to_v4()) : address.to_v6()).to_bytes()};
 }
 
+[[noreturn]] void refuse_to_listen(const Endpoint& endpoint, const ErrorCode& error) {
+  const std::string message = fmt::format("cannot listen on {}: {}", endpoint.to_string(), error.message());
+  if (error == asio::error::address_in_use) throw AddressInUse(message);
+  throw SetupError(message);
+}
+
+Tcp::endpoint resolve(const Endpoint& endpoint) {
+  asio::io_context context;
+  ErrorCode error;
+  const auto found = Tcp::resolver(context).resolve(endpoint.host, std::to_string(endpoint.port),
+                                                    Tcp::resolver::numeric_service, error);
+  if (error) refuse_to_listen(endpoint, error);
+  // "localhost" has two addresses, and clients that know only one know the IPv4 one.
+  const auto v4 =
+      std::find_if(found.begin(), found.end(), [](auto& entry) { return entry.endpoint().address().is_v4(); });
+  return *(v4 == found.end() ? found.begin() : v4);
+}
+
+Endpoint to_endpoint(const Tcp::endpoint& address) {
+  return {address.address().to_string(), address.port()};
+}
+
+void turn_on(int descriptor, int level, int option) {
+  const int on = 1;
+  setsockopt(descriptor, level, option, &on, sizeof on);
+}
+
+// Accepted sockets inherit both.
+void set_client_options(int listening) {
+  turn_on(listening, IPPROTO_TCP, TCP_NODELAY);
+  turn_on(listening, SOL_SOCKET, SO_KEEPALIVE);
+}
+
+int socket_option(int descriptor, int option) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  getsockopt(descriptor, SOL_SOCKET, option, &value, &size);
+  return value;
+}
+
 }  // namespace
 
+Endpoint address_to_bind(const Endpoint& endpoint) {
+  return to_endpoint(resolve(endpoint));
+}
+
+SharedDescriptor listen_on(const Endpoint& endpoint) {
+  const Tcp::endpoint address = resolve(endpoint);
+  SharedDescriptor made(socket(address.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (made) {
+    turn_on(made.get(), SOL_SOCKET, SO_REUSEADDR);
+    set_client_options(made.get());
+  }
+  if (!made || bind(made.get(), address.data(), static_cast<socklen_t>(address.size())) != 0 ||
+      listen(made.get(), SOMAXCONN) != 0) {
+    refuse_to_listen(endpoint, {errno, boost::system::system_category()});
+  }
+  return made;
+}
+
+std::optional<Endpoint> listening_address(int descriptor) {
+  if (socket_option(descriptor, SO_ACCEPTCONN) == 0 || socket_option(descriptor, SO_PROTOCOL) != IPPROTO_TCP) {
+    return std::nullopt;
+  }
+  Tcp::endpoint address;
+  auto size = static_cast<socklen_t>(address.capacity());
+  getsockname(descriptor, address.data(), &size);
+  return to_endpoint(address);
+}
+
+std::uint16_t port_of(const SharedDescriptor& listening) {
+  return listening_address(listening.get()).value_or(Endpoint{}).port;
+}
+
+int duplicate(int descriptor) {
+  return fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+}
+
+std::optional<Accepted> accept_passed(const SharedDescriptor& connection) {
+  Tcp::endpoint peer;
+  auto size = static_cast<socklen_t>(peer.capacity());
+  if (getpeername(connection.get(), peer.data(), &size) != 0) return std::nullopt;
+  const int descriptor = duplicate(connection.get());
+  if (descriptor < 0) return std::nullopt;
+  return Accepted{descriptor, to_address(peer.address()), true};
+}
+
 struct Listener::Impl : std::enable_shared_from_this<Impl> {
-  asio::basic_socket_acceptor<Tcp, Executor> acceptor;
+  SharedDescriptor socket;
+  asio::posix::basic_stream_descriptor<Executor> acceptor;  // only borrows the socket
   std::function<void(Accepted)> on_accept;
   Timer retry;
   Instant complain_after;
@@ -33,7 +120,7 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
 
   // Asio's accept would register each socket with this loop, only for it to be handed to another.
   void accept() {
-    acceptor.async_wait(Socket::wait_read, [self = shared_from_this()](const ErrorCode& error) {
+    acceptor.async_wait(asio::posix::descriptor_base::wait_read, [self = shared_from_this()](const ErrorCode& error) {
       if (!error && self->acceptor.is_open()) self->accept_waiting();
     });
   }
@@ -69,39 +156,21 @@ struct Listener::Impl : std::enable_shared_from_this<Impl> {
   }
 };
 
-Listener::Listener(Loop& loop, const Endpoint& endpoint, std::function<void(Accepted)> on_accept, DescriptorUse use)
+Listener::Listener(Loop& loop, const SharedDescriptor& socket, std::function<void(Accepted)> on_accept,
+                   DescriptorUse use)
     : impl_(std::make_shared<Impl>(loop, std::move(on_accept))) {
   impl_->use = use;
-  try {
-    const auto found = Tcp::resolver(executor_of(loop))
-                           .resolve(endpoint.host, std::to_string(endpoint.port), Tcp::resolver::numeric_service);
-    // "localhost" has two addresses, and clients that know only one know the IPv4 one.
-    const auto v4 =
-        std::find_if(found.begin(), found.end(), [](auto& entry) { return entry.endpoint().address().is_v4(); });
-    const Tcp::endpoint address = *(v4 == found.end() ? found.begin() : v4);
-    auto& acceptor = impl_->acceptor;
-    acceptor.open(address.protocol());
-    acceptor.set_option(Socket::reuse_address(true));
-    // Accepted sockets inherit both.
-    acceptor.set_option(Tcp::no_delay(true));
-    acceptor.set_option(Socket::keep_alive(true));
-    acceptor.non_blocking(true);
-    acceptor.bind(address);
-    acceptor.listen();
-  } catch (const boost::system::system_error& failure) {
-    throw SetupError(fmt::format("cannot listen on {}: {}", endpoint.to_string(), failure.code().message()));
-  }
+  impl_->socket = socket;
+  set_client_options(socket.get());  // systemd's come without
+  impl_->acceptor.assign(socket.get());
+  impl_->acceptor.native_non_blocking(true);
   impl_->accept();
 }
 
 Listener::~Listener() {
   impl_->retry.cancel();
-  ErrorCode ignored;
-  impl_->acceptor.close(ignored);
-}
-
-std::uint16_t Listener::port() const {
-  return impl_->acceptor.local_endpoint().port();
+  impl_->acceptor.release();
+  impl_->socket = {};
 }
 
 std::unique_ptr<Stream> adopt(Loop& loop, const Accepted& accepted, const Tls& tls) {

@@ -17,7 +17,7 @@ class Sender final : http::Server::Handler {
       : entry_(std::move(entry)), now_(now), provenance_(provenance) {
     thread_.run([this] {
       server_.emplace(thread_.loop(), static_cast<Handler&>(*this), http::ServerLimits{}, connections_);
-      listener_.emplace(thread_.loop(), net::Endpoint{"127.0.0.1", 0},
+      listener_.emplace(thread_.loop(), socket_,
                         [this](const net::Accepted& accepted) { server_->serve(accepted, nullptr); });
     });
   }
@@ -29,7 +29,7 @@ class Sender final : http::Server::Handler {
   }
 
   http::BlockingResult ask(std::string_view fields, std::string_view method = "GET") {
-    return http::send_and_wait({.origins = {{{"127.0.0.1", listener_->port()}}}}, method, "/",
+    return http::send_and_wait({.origins = {{{"127.0.0.1", net::port_of(socket_)}}}}, method, "/",
                                response_with(fields).fields);
   }
 
@@ -42,6 +42,7 @@ class Sender final : http::Server::Handler {
   WallTime now_;
   Provenance provenance_;
   std::atomic<std::size_t> connections_{0};
+  net::SharedDescriptor socket_ = net::listen_on({"127.0.0.1", 0});
   test::LoopThread thread_;
   std::optional<http::Server> server_;
   std::optional<net::Listener> listener_;

@@ -1,5 +1,6 @@
 #include "gateway/probes/client_profile.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace bloomgate::gateway {
@@ -11,6 +12,14 @@ constexpr auto kProfileFields = std::to_array<std::string_view>(
 constexpr std::size_t kSiteFields = 3;
 
 }  // namespace
+
+std::optional<ClientProfile> ClientProfile::from_variant(std::string_view text) {
+  if (text.find('\n') < kPrefix || std::ranges::count(text, '\n') != std::ssize(kProfileFields)) return std::nullopt;
+  ClientProfile profile;
+  profile.text_ = text;
+  for (std::size_t i = 0; i < kSiteFields; ++i) profile.site_size_ = text.find('\n', profile.site_size_) + 1;
+  return profile;
+}
 
 void ClientProfile::assign(const http::Request& request, const http::Sender& sender) {
   std::array<std::string_view, kProfileFields.size()> values{request.host};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,9 @@ namespace bloomgate::gateway {
 // says of those, and the class of the client's address. The variant adds Accept, Accept-Language and Origin.
 class ClientProfile {
  public:
+  // The reverse of variant(). Nothing if the text has another form.
+  static std::optional<ClientProfile> from_variant(std::string_view text);
+
   void assign(const http::Request& request, const http::Sender& sender);
 
   std::string_view site() const { return std::string_view(text_).substr(0, site_size_); }
