@@ -33,6 +33,10 @@ admin::Deployment deployment_of(const Config& config) {
 
 // A replica's life. What may block, such as a reload, runs on the control loop, which is the main thread's.
 // Signals arrive on the admin loop, which never blocks, so /readyz fails as soon as one asks to stop.
+void warn_of_unused_settings(const Config& config) {
+  for (const std::string& message : config.unused_settings) log::warning("{}", message);
+}
+
 class Service final : Handover::Handler, Takeover::Handler {
  public:
   Service(std::string config_path, Config config)
@@ -235,6 +239,7 @@ class Service final : Handover::Handler, Takeover::Handler {
     if (is_draining_) return "this replica is shutting down";
     try {
       Config wanted = load_config(config_path_);
+      warn_of_unused_settings(wanted);
       if (const auto fields = changes_needing_restart(config_, wanted); !fields.empty()) {
         return fmt::format("changing {} needs a restart", fmt::join(fields, ", "));
       }
@@ -325,6 +330,7 @@ class Service final : Handover::Handler, Takeover::Handler {
 int serve(const std::string& config_path, bool takeover) {
   Config config = load_config(config_path);
   log::configure(config.log);
+  warn_of_unused_settings(config);
   log::debug("up to {} files may be open", raise_open_file_limit());
   int exit_status = EXIT_FAILURE;
   try {
