@@ -42,6 +42,9 @@ Readiness judge_readiness(const gateway::Traffic& observed) {
   if (found.compared < kEnoughComparisons) {
     return conclude("too_little", fmt::format("Too early to say: it takes {} comparisons.", kEnoughComparisons));
   }
+  if (contents == 0 && observed.of(Event::would_serve_cached) > 0) {
+    return conclude("too_little", "Too early to say: none of the cached answers could be compared.");
+  }
   if (contents > 0 && found.after_writes == 0) {
     return conclude("too_little",
                     "Too early to say: change a row of each table that the answer shows, and ask for it again.");

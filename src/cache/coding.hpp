@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,5 +23,8 @@ constexpr std::string_view name_of(Coding coding) {
 
 // Empty if that would save less than a tenth. Too slow for an event loop.
 std::string compress(Coding coding, std::string_view body);
+
+// Nothing if `encoding` is not one of these codings, or the body is damaged or longer than `max_bytes`.
+std::optional<std::string> decompress(std::string_view encoding, std::string_view body, std::size_t max_bytes);
 
 }  // namespace bloomgate::cache

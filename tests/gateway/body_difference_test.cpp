@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "cache/coding.hpp"
+
 namespace bloomgate::gateway {
 namespace {
 
@@ -26,13 +28,32 @@ TEST(LastingDifference, NamesTheFieldAndIgnoresWhatAlwaysDiffers) {
            {"old", "new", "new", "the body"},
            {"one", "two", "three", "none"},
        }) {
-    EXPECT_EQ(lasting_difference(each.stored, each.first, each.second).value_or("none"), each.expected) << each.stored;
+    EXPECT_EQ(lasting_difference(each.stored, each.first, each.second, {}).field.value_or("none"), each.expected)
+        << each.stored;
   }
 }
 
 TEST(LastingDifference, DeepNestingIsComparedAsText) {
   const auto nested = [](char digit) { return std::string(200'000, '[') + digit + std::string(200'000, ']'); };
-  EXPECT_EQ(lasting_difference(nested('1'), nested('2'), nested('2')), "the body");
+  EXPECT_EQ(lasting_difference(nested('1'), nested('2'), nested('2'), {}).field, "the body");
+}
+
+TEST(BodyDifference, ACompressedBodyIsComparedByItsFields) {
+  for (const cache::Coding coding : cache::kCodings) {
+    const auto body = [&](const std::string& now, const std::string& brand) {
+      const std::string filler(500, ' ');
+      return cache::compress(coding, R"({"now": )" + now + filler + R"(, "brand": )" + brand + "}");
+    };
+    const std::string_view name = cache::name_of(coding);
+    EXPECT_EQ(lasting_difference(body("1", "7"), body("2", "8"), body("3", "8"), name).field, "/brand") << name;
+    const BodyDifference none = lasting_difference(body("1", "7"), body("2", "7"), body("3", "7"), name);
+    EXPECT_TRUE(none.is_known && !none.field) << name;
+  }
+}
+
+TEST(BodyDifference, NothingIsKnownOfAVaryingBodyWithoutParts) {
+  EXPECT_FALSE(lasting_difference("<p>1 a</p>\n", "<p>2 b</p>\n", "<p>3 b</p>\n", {}).is_known);
+  EXPECT_FALSE(lasting_difference("1", "2", "3", "unknown").is_known);
 }
 
 }  // namespace

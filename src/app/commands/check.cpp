@@ -13,8 +13,8 @@
 #include "app/commands/terminal.hpp"
 #include "base/random.hpp"
 #include "gateway/routing/keys.hpp"
+#include "http/blocking_client.hpp"
 #include "redis/client.hpp"
-#include http / blocking_client.hpp
 
 namespace bloomgate::app {
 namespace {

@@ -9,8 +9,8 @@
 #include "app/commands/measure/key_characters.hpp"
 #include "app/commands/measure/key_finder.hpp"
 #include "app/commands/origin_survey.hpp"
+#include "cache/tracking_names.hpp"
 #include "gateway/routing/keys.hpp"
-#include cache / tracking_names.hpp
 
 namespace bloomgate::app {
 namespace {

@@ -31,12 +31,12 @@ admin::Deployment deployment_of(const Config& config) {
   return {config.admin.token, all_key_sets(config), config.registry.connection_string};
 }
 
-// A replica's life. What may block, such as a reload, runs on the control loop, which is the main thread's.
-// Signals arrive on the admin loop, which never blocks, so /readyz fails as soon as one asks to stop.
 void warn_of_unused_settings(const Config& config) {
   for (const std::string& message : config.unused_settings) log::warning("{}", message);
 }
 
+// A replica's life. What may block, such as a reload, runs on the control loop, which is the main thread's.
+// Signals arrive on the admin loop, which never blocks, so /readyz fails as soon as one asks to stop.
 class Service final : Handover::Handler, Takeover::Handler {
  public:
   Service(std::string config_path, Config config)

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "cache/coding.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -59,31 +60,41 @@ std::optional<std::string> json_difference(const Json* stored, const Json* first
   return std::nullopt;
 }
 
-std::optional<std::string> line_difference(std::string_view stored, std::string_view first, std::string_view second) {
+BodyDifference whole_difference(std::string_view first, std::string_view second) {
+  return first == second ? BodyDifference{"the body"} : BodyDifference{.is_known = false};
+}
+
+BodyDifference line_difference(std::string_view stored, std::string_view first, std::string_view second) {
   const auto lines = [](std::string_view text) { return std::ranges::count(text, '\n'); };
   const bool is_text = stored.find('\0') == std::string_view::npos;
-  if (!is_text || lines(stored) != lines(first) || lines(first) != lines(second) || lines(stored) == 0) {
-    return first == second && stored != first ? std::optional<std::string>("the body") : std::nullopt;
+  if (!is_text || lines(stored) < 2 || lines(stored) != lines(first) || lines(first) != lines(second)) {
+    return whole_difference(first, second);
   }
   for (std::size_t number = 1; !stored.empty() || !first.empty(); ++number) {
     const std::string_view line = take_until(first, '\n');
     const bool is_steady = take_until(second, '\n') == line;
-    if (take_until(stored, '\n') != line && is_steady) return "line " + std::to_string(number);
+    if (take_until(stored, '\n') != line && is_steady) return {"line " + std::to_string(number)};
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
 
-std::optional<std::string> lasting_difference(std::string_view stored, std::string_view first,
-                                              std::string_view second) {
-  if (stored == first || stored == second) return std::nullopt;
+BodyDifference lasting_difference(std::string_view stored, std::string_view first, std::string_view second,
+                                  std::string_view encoding) {
+  if (stored == first || stored == second) return {};
+  if (!encoding.empty()) {
+    const auto decode = [&](std::string_view body) { return cache::decompress(encoding, body, kMaxJsonBytes); };
+    const std::array plain{decode(stored), decode(first), decode(second)};
+    return plain[0] && plain[1] && plain[2] ? lasting_difference(*plain[0], *plain[1], *plain[2], {})
+                                            : whole_difference(first, second);
+  }
   const Json a = parse(stored);
   const Json b = parse(first);
   const Json c = parse(second);
   if (a.is_discarded() || b.is_discarded() || c.is_discarded()) return line_difference(stored, first, second);
   const auto pointer = json_difference(&a, &b, &c);
-  return pointer && pointer->empty() ? "the body" : pointer;
+  return {pointer && pointer->empty() ? "the body" : pointer};
 }
 
 }  // namespace bloomgate::gateway

@@ -6,8 +6,14 @@
 
 namespace bloomgate::gateway {
 
-// Where `stored` differs from two bodies that were fetched later and agree there: a JSON pointer, "line 3" or "the
-// body". What differs between the two, such as a timestamp, is ignored.
-std::optional<std::string> lasting_difference(std::string_view stored, std::string_view first, std::string_view second);
+struct BodyDifference {
+  std::optional<std::string> field;  // a JSON pointer, "line 3" or "the body"
+  bool is_known = true;              // false if the bodies vary and have no parts to compare one by one
+};
+
+// Where `stored` differs from two bodies that were fetched later and agree there. What differs between the two, such as
+// a timestamp, is ignored. All three have this Content-Encoding.
+BodyDifference lasting_difference(std::string_view stored, std::string_view first, std::string_view second,
+                                  std::string_view encoding);
 
 }  // namespace bloomgate::gateway

@@ -64,7 +64,9 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
   void compare(const Probed& second) {
     if (second.status() != first_.status()) return finish();
     const auto difference =
-        second.status() != entry_->status ? "the status" : lasting_difference(entry_->body, first_.body, second.body);
+        second.status() != entry_->status
+            ? "the status"
+            : lasting_difference(entry_->body, first_.body, second.body, entry_->content_encoding).field;
     if (!difference) return finish();
     field_ = difference->substr(0, kMaxShownBytes);
     pass_fence(*this);

@@ -21,9 +21,13 @@ class StrangerProbe final : public ProbingTask {
     ask([this](const Probed& first) {
       if (first.status() != entry_->status)
         return conclude(first, fmt::format("{} instead of {}", first.status(), entry_->status));
-      if (!first.has_body_in(entry_->content_encoding) || first.body == entry_->body) return conclude(first, {});
+      if (!first.has_body_in(entry_->content_encoding)) return conclude(first, "a body that cannot be compared");
+      if (first.body == entry_->body) return conclude(first, {});
       ask([this, first](const Probed& second) {
-        const auto field = second.has_body ? lasting_difference(entry_->body, first.body, second.body) : std::nullopt;
+        const std::string_view encoding = entry_->content_encoding;
+        const auto [field, is_known] = lasting_difference(
+            entry_->body, first.body, second.has_body_in(encoding) ? second.body : first.body, encoding);
+        if (!is_known) return conclude(second, "a body that changes each time and cannot be compared");
         conclude(second, field ? "something else in " + field->substr(0, 200) : "");
       });
     });

@@ -53,9 +53,12 @@ class SecondFetch final : public ProbingTask {
   void judge(const Probed& second) {
     const std::string& first = *observed_.body;
     const bool is_telling = second.has_body && second.status() == observed_.response.status;
-    if (const auto field = lasting_difference(expected_body_, first, is_telling ? second.body : first)) {
+    const std::string_view encoding = observed_.response.fields.find("Content-Encoding").value_or("");
+    const auto [field, is_known] =
+        lasting_difference(expected_body_, first, is_telling ? second.body : first, encoding);
+    if (field) {
       disagree(*route_, observed_, expected_, *field);
-    } else {
+    } else if (is_known) {
       route_->count(expected_.compared);
       route_->count(Event::varied);
     }
