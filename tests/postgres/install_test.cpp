@@ -272,8 +272,7 @@ TEST_F(CatalogTest, RefusesKeyTypesByName) {
   EXPECT_THAT(catalog.key_types({"kinds", {"a", "b", "c"}}),
               ElementsAre(KeyType::integer, KeyType::uuid, KeyType::text));
   const auto refusal = [&](const char* column) { return failure_of([&] { catalog.key_types({"kinds", {column}}); }); };
-  EXPECT_THAT(refusal("d"), HasSubstr("type citext"));
-  EXPECT_THAT(refusal("e"), HasSubstr("type character(5)"));
+  EXPECT_THAT(catalog.key_types({"kinds", {"d", "e"}}), ElementsAre(KeyType::caseless_text, KeyType::padded_text));
   EXPECT_THAT(refusal("f"), HasSubstr("type numeric"));
   EXPECT_THAT(refusal("g"), HasSubstr("nondeterministic"));
 }
