@@ -17,7 +17,7 @@ struct ModeSwitch {
   std::optional<Mode> raised_from = {};  // the configured mode that it overrules
 
   bool is_lifted() const { return mode == Mode::enforce && !raised_from; }
-  auto operator<=>(const ModeSwitch&) const = default;
+  auto operator<=>(const ModeSwitch&) const = default;  // NOLINT(modernize-use-nullptr): as for postgres::Source
 };
 
 // The switches that operators have made. The later one wins, so replicas agree in whatever order they merge them.
