@@ -141,10 +141,9 @@ std::vector<LookupResult> LookupQuery::run_together(Connection& connection,
       answer.joins = joins_->parse(row.back());
     } else if (!answered.insert(entry->first).second) {
       answer = {Status::failed, "\"query\" gave several rows for one key: gather them with json_agg()"};
-    } else if (json_.empty()) {
-      answer.status = Status::found;
-    } else if (answer.text = std::move(row[key.size()]); !answer.text.empty()) {
-      answer.status = Status::found;
+    } else {
+      if (!json_.empty()) answer.text = std::move(row[key.size()]);
+      if (json_.empty() || !answer.text.empty()) answer.status = Status::found;
     }
   }
   std::vector<LookupResult> results;
