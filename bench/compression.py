@@ -41,6 +41,7 @@ class _ReviewShop(Shop):
         (root / "products").mkdir(parents=True)
         for target, document in self.documents.items():
             (root / target.removeprefix("/")).write_bytes(document)
+        (root / "other").write_bytes(_product("", words))  # for the gateway's probes, which ask for any product
         return super()._start("origin-files", port, prefix)
 
 

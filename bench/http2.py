@@ -35,9 +35,9 @@ CASES = (
 )
 
 
-def put_load(lab: Lab, proxy: Proxy, targets: Sequence[str], case: Case) -> Load:
+def put_load(proxy: Proxy, targets: Sequence[str], case: Case) -> Load:
     base = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
-    clock, database_clock = proxy.process.cpu_clock(), lab.postgres.process.cpu_clock()
+    clock, database_clock = proxy.process.cpu_clock(), proxy.database_clock()
     with scratch_directory() as directory:
         (directory / "urls").write_text("".join(f"{base}{target}\n" for target in targets))
         options = [f"-n{case.requests}", f"-c{CONNECTIONS}", f"-m{case.streams}", "--connection-active-timeout=60"]
@@ -64,7 +64,7 @@ def compare(lab: Lab, *, tls: bool) -> Iterator[Table]:
                     tally.proxy.gateway.reset_counters()
             for _ in range(lab.settings.rounds):
                 for tally in random.sample(tallies, len(tallies)):
-                    load = put_load(lab, tally.proxy, targets, case)
+                    load = put_load(tally.proxy, targets, case)
                     is_right = not load.lost and load.not_2xx == (load.requests if case.kind is traffic.absent else 0)
                     tally.loads.append(load)
                     tally.verdicts.append(RIGHT if is_right else f"{load.lost:,} lost, {load.not_2xx:,} were 4xx")

@@ -1,5 +1,6 @@
 #include "gateway/probes/body_difference.hpp"
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "cache/coding.hpp"
@@ -41,8 +42,7 @@ TEST(LastingDifference, DeepNestingIsComparedAsText) {
 TEST(BodyDifference, ACompressedBodyIsComparedByItsFields) {
   for (const cache::Coding coding : cache::kCodings) {
     const auto body = [&](const std::string& now, const std::string& brand) {
-      const std::string filler(500, ' ');
-      return cache::compress(coding, R"({"now": )" + now + filler + R"(, "brand": )" + brand + "}");
+      return cache::compress(coding, fmt::format(R"({{"now": {:500}, "brand": {}}})", now, brand));
     };
     const std::string_view name = cache::name_of(coding);
     EXPECT_EQ(lasting_difference(body("1", "7"), body("2", "8"), body("3", "8"), name).field, "/brand") << name;
