@@ -29,6 +29,10 @@ TEST(Readiness, CachedAnswersProveLittleWithoutAWrite) {
   EXPECT_EQ(after({{Event::compared_absence, 500}}).verdict, "ready");
 }
 
+TEST(Readiness, CachedAnswersThatCouldNotBeComparedProveNothing) {
+  EXPECT_EQ(after({{Event::compared_absence, 500}, {Event::would_serve_cached, 15}}).verdict, "too_little");
+}
+
 TEST(Readiness, ADisagreementOrARefusalOutweighsAnyAgreement) {
   EXPECT_EQ(after({{Event::compared_absence, 500}, {Event::disagreed_on_content, 1}}).verdict, "disagrees");
   EXPECT_EQ(after({{Event::compared_absence, 500}, {Event::would_limit, 1}}).verdict, "would_refuse");

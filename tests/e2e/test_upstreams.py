@@ -92,6 +92,22 @@ def test_adding_a_backend_keeps_the_cache_and_another_service_does_not(gateway, 
         assert gateway.get("/products/7").detail == detail
 
 
+def test_an_upstream_that_a_reload_removes_finishes_its_queue(start_gateway, backend, own):
+    search = backend("search")
+    upstreams = {"search": {"url": search.url, "prefix": "/search", "concurrency": 1, "queue": 1}}
+    gateway = start_gateway(threads=1, upstreams=upstreams)
+    hold = search.hold("*", lambda request: Reply())
+    clients = [own(gateway.connect()) for _ in range(2)]
+    for client in clients:
+        client.send_request("GET", "/search")
+    hold.wait_for_arrival()
+    assert gateway.get("/search").status == 503  # so the second is in the queue
+    gateway.write_config(upstreams=None)
+    gateway.post("/config/reload")
+    hold.release()
+    assert [client.read_response().status for client in clients] == [200, 200]
+
+
 def test_a_full_upstream_does_not_hold_up_the_others(start_gateway, backend, background):
     search = backend("search")
     limits = {"concurrency": 1, "queue": 0}
