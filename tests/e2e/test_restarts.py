@@ -17,8 +17,6 @@ from testbed.process import LOOPBACK, is_listening, program, without_root
 from testbed.products import ABSENT_PATH
 
 RESTARTS = int(os.environ.get("RESTARTS", "3"))
-# Its filter cannot load while the lock is held.
-LOCKABLE = {"where": "pg_advisory_xact_lock_shared(1)::text = ''"}
 
 
 @pytest.fixture
@@ -47,11 +45,11 @@ def take_over(serve):
 
 @pytest.fixture
 def stall_loads(database):
-    """stall_loads() keeps LOCKABLE filters from loading, until its result is closed."""
+    """stall_loads() keeps filters from loading, until its result is closed."""
     blocker = database.connect()
 
     def stall():
-        blocker.cursor().execute("SELECT pg_advisory_lock(1)")
+        blocker.cursor().execute("LOCK products")
         return blocker
 
     yield stall
@@ -165,8 +163,7 @@ def test_idle_tls_connections_are_told_to_go_before_they_close(start_gateway, ta
     assert gateway.wait_for_exit() == 0
 
 
-def test_a_kill_switch_stays_on_even_if_thrown_during_the_takeover(start_gateway, serve, stall_loads):
-    gateway = start_gateway(LOCKABLE)
+def test_a_kill_switch_stays_on_even_if_thrown_during_the_takeover(gateway, serve, stall_loads):
     blocker = stall_loads()
     new = logged(serve(gateway, "--takeover"), "serves until")
     gateway.post("/mode?mode=off")
@@ -203,8 +200,7 @@ def test_a_new_process_that_cannot_serve_as_well_leaves_the_old_one(gateway, ser
     assert "draining" not in gateway.log
 
 
-def test_one_that_is_stuck_or_dies_takes_no_traffic_and_blocks_no_other(start_gateway, serve, stall_loads):
-    gateway = start_gateway(LOCKABLE)
+def test_one_that_is_stuck_or_dies_takes_no_traffic_and_blocks_no_other(gateway, serve, stall_loads):
     blocker = stall_loads()
     logged(serve(gateway, "--takeover"), "serves until").kill()
     gateway.wait_for_log("did not take over")
@@ -225,13 +221,14 @@ def test_of_takeovers_at_once_one_process_remains(gateway, serve):
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
-def test_if_the_old_process_ends_first_the_new_one_serves_at_once(start_gateway, serve, stall_loads, end):
-    gateway = start_gateway(LOCKABLE)
-    stall_loads()
-    logged(serve(gateway, "--takeover"), "listens on")
+def test_if_the_old_process_ends_first_the_new_one_serves_at_once(gateway, serve, stall_loads, end):
+    blocker = stall_loads()
+    new = logged(serve(gateway, "--takeover"), "listens on")
     getattr(gateway, end)()
     assert gateway.get("/other").status == 404
     assert not gateway.is_ready()
+    blocker.close()
+    new.wait_until(gateway.is_ready, "being ready")
 
 
 def test_the_admin_address_can_change(gateway, take_over):
