@@ -23,6 +23,7 @@ SAMPLE_SIZE = 512
 LONGEST_LAP_S = 600
 TURN_S = 0.1
 QUIET_S = 0.008  # two ticks of the kernel, which books a running process's time only at those
+LONGEST_OVERRUN_S = 0.5  # a gateway that follows a stream of writes is never quiet
 FAILED_OUTCOMES = ("shed", "limited", "error")
 
 
@@ -108,8 +109,8 @@ class _Wrk(Resource):
         self._turn_seconds += time.monotonic() - began
         self._database_cpu_seconds += database_clock() - database_before
         # The requests that were already sent belong to this turn.
-        busy = QUIET_S
-        while busy > QUIET_S / 10:
+        busy, deadline = QUIET_S, time.monotonic() + LONGEST_OVERRUN_S
+        while busy > QUIET_S / 10 and time.monotonic() < deadline:
             before = self._proxy_clock()
             time.sleep(QUIET_S)
             busy = self._proxy_clock() - before
