@@ -10,7 +10,7 @@ from testbed import HOST, wire
 from testbed.process import LOOPBACK
 
 LOST = 0  # the status of a request whose connection failed or stayed silent
-PATIENCE_S = 20
+TIMEOUT_S = 20
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Crowd:
     async def _time(self, port: int, ask: Ask) -> None:
         began = time.monotonic()
         try:
-            status = await asyncio.wait_for(self._exchange(port, ask), PATIENCE_S)
+            status = await asyncio.wait_for(self._exchange(port, ask), TIMEOUT_S)
         except (OSError, EOFError):
             status = LOST
         self.statuses.append(status)
@@ -81,7 +81,7 @@ def send(port: int, seconds: float, patient: Sequence[Crowd], impatient: Sequenc
     """The patient send for `seconds`. The impatient go on until those have all their answers, and then hang up."""
 
     async def run() -> None:
-        sending = [asyncio.create_task(crowd.send(port, seconds + PATIENCE_S)) for crowd in impatient]
+        sending = [asyncio.create_task(crowd.send(port, seconds + TIMEOUT_S)) for crowd in impatient]
         await asyncio.gather(*(crowd.send(port, seconds) for crowd in patient))
         for crowd in patient:
             await crowd.finish(waits=True)

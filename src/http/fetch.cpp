@@ -25,9 +25,9 @@ void Fetch::on_body(std::string_view part) {
 }
 
 void Fetch::on_waiting() {
-  constexpr Duration kPatience = 1s;
-  if (patience_ || result_.response.status == 0 || result_.response.content_length) return;
-  patience_.emplace(call_->loop(), [this] { stop_early(); }).expire_after(kPatience);
+  constexpr Duration kTimeout = 1s;
+  if (timer_ || result_.response.status == 0 || result_.response.content_length) return;
+  timer_.emplace(call_->loop(), [this] { stop_early(); }).expire_after(kTimeout);
 }
 
 void Fetch::on_end(std::string_view /*trailers*/) {
@@ -46,7 +46,7 @@ void Fetch::stop_early() {
 }
 
 void Fetch::finish() {
-  patience_.reset();
+  timer_.reset();
   std::exchange(done_, nullptr)(std::move(result_));
 }
 

@@ -50,7 +50,7 @@ class Fetch final : OriginCall::Handler {
   std::function<bool(const Response&)> wants_body_;
   std::function<void(const Response&)> on_interim_;
   Fetched result_;
-  std::optional<net::Timer> patience_;
+  std::optional<net::Timer> timer_;
 };
 
 }  // namespace bloomgate::http

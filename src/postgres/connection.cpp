@@ -244,8 +244,8 @@ void Connection::drop_answers() {
   impl_->drop_answers();
 }
 
-bool Connection::await_answer(Duration patience) {
-  return impl_->session->await_answer(patience);
+bool Connection::await_answer(Duration timeout) {
+  return impl_->session->await_answer(timeout);
 }
 
 std::uint64_t Connection::session() const {

@@ -108,8 +108,8 @@ class Connection {
   Rows receive();
   std::size_t unanswered() const;
   void drop_answers();
-  // While one is owed: whether it began to arrive within `patience`, or the connection failed.
-  bool await_answer(Duration patience);
+  // While one is owed: whether it began to arrive within `timeout`, or the connection failed.
+  bool await_answer(Duration timeout);
 
   // Differs for each session. Zero if the next transaction will open a new one.
   std::uint64_t session() const;

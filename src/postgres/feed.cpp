@@ -31,10 +31,6 @@ std::string changes_between(const Cursor& from, const Cursor& to) {
                      literal(to.snapshot));
 }
 
-std::uint64_t number(const std::string& text) {
-  return parse_number<std::uint64_t>(text).value_or(0);
-}
-
 // How the last poll ended. A huge transaction that is open or rolled back leaves rows that a poll must step over,
 // and that no LIMIT bounds; the cursor has to get past them.
 enum class Pace {
@@ -248,8 +244,8 @@ std::size_t Feed::polls_ahead() const {
   return impl_->connection.unanswered();
 }
 
-bool Feed::await_answer(Duration patience) {
-  return impl_->connection.await_answer(patience);
+bool Feed::await_answer(Duration timeout) {
+  return impl_->connection.await_answer(timeout);
 }
 
 void Feed::cancel_polls_ahead() {
@@ -306,7 +302,7 @@ std::uint64_t Feed::prune(Duration retention, Duration timeout) {
   return impl_->within(timeout, [&] {
     std::uint64_t total = 0;
     for (std::uint64_t deleted = kPruneBatch; deleted > kPruneBatch / 2; total += deleted) {
-      deleted = number(impl_->connection.run_writing(sql).value());
+      deleted = number_or_zero(impl_->connection.run_writing(sql).value());
     }
     return total;
   });
@@ -324,7 +320,7 @@ LogSize Feed::log_size(Duration timeout) {
         "SELECT pg_total_relation_size(log), pg_stat_get_live_tuples(log) "
         "FROM CAST('bloomgate.change_log' AS regclass) log");
   });
-  return {number(result.rows[0][0]), number(result.rows[0][1])};
+  return {number_or_zero(result.rows[0][0]), number_or_zero(result.rows[0][1])};
 }
 
 void Feed::interrupt() {

@@ -91,8 +91,8 @@ class Feed {
   void send_ahead(Duration timeout);
   // How many were sent ahead and are still to be given.
   std::size_t polls_ahead() const;
-  // While there are any: whether the oldest began to arrive within `patience`.
-  bool await_answer(Duration patience);
+  // While there are any: whether the oldest began to arrive within `timeout`.
+  bool await_answer(Duration timeout);
   void cancel_polls_ahead();
 
   // Streams the source's changes that `to` sees and `from` does not. An empty `from` gives all that is retained.

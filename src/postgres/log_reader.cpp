@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/percent.hpp"
 #include "base/text.hpp"
 #include "postgres/key_text.hpp"
 #include "postgres/snapshot.hpp"
@@ -59,19 +60,6 @@ std::string percent_encoded(std::string_view text) {
     encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
   }
   return encoded;
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == '%' && i + 2 < text.size()) {
-      std::from_chars(text.data() + i + 1, text.data() + i + 3, byte, 16);
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
 }
 
 }  // namespace

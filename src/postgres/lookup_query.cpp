@@ -49,7 +49,7 @@ auto blaming(std::string_view option, Call call) {
 }  // namespace
 
 LookupQuery::LookupQuery(Connection& connection, const LookupSpec& spec) : needs_primary_(spec.has_feed) {
-  if (needs_primary_) require_primary(connection);
+  if (needs_primary_) connection.require_primary();
   std::vector<Source> sources{spec.source};
   sources.insert(sources.end(), spec.extra_keys.begin(), spec.extra_keys.end());
   tables_ = find_readable_tables(connection, sources);

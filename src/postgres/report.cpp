@@ -37,10 +37,6 @@ void require_known_format(std::string_view format) {
       format, kFormat));
 }
 
-std::uint64_t number(std::string_view text) {
-  return parse_number<std::uint64_t>(text).value_or(0);
-}
-
 std::uint64_t fingerprint_of(std::string_view text) {
   return hash64(text) | 1U;
 }
@@ -52,8 +48,8 @@ Report parse_heading(std::string_view line) {
   Poll& poll = report.poll;
   poll.cursor.snapshot = take_until(line, '\t');
   poll.cursor.clock = Snapshot(poll.cursor.snapshot).clock();
-  poll.cursor.epoch = number(take_until(line, '\t'));
-  poll.horizon = number(take_until(line, '\t'));
+  poll.cursor.epoch = number_or_zero(take_until(line, '\t'));
+  poll.horizon = number_or_zero(take_until(line, '\t'));
   if (!line.empty()) {
     poll.problem = fmt::format(
         "transaction {} was prepared before the change log started afresh, so its changes may be unlogged: find it in "
@@ -119,7 +115,8 @@ Binding bind_source(Connection& connection, const Source& source) {
     binding.table = parse_number<std::int64_t>(row[0]).value_or(-1);
     binding.state.problem = row[1];
     if (row[1].empty()) binding.state.key_types = table.key_types;
-    for (std::string_view places = row[2]; !places.empty();) binding.places.push_back(number(take_until(places, ' ')));
+    for (std::string_view places = row[2]; !places.empty();)
+      binding.places.push_back(number_or_zero(take_until(places, ' ')));
     if (row[3] == "t") binding.unsettled_names.clear();
   } catch (const SetupError& error) {
     if (!connection.in_transaction()) throw;

@@ -5,11 +5,17 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.hpp"
 #include "postgres/connection.hpp"
 #include "postgres/feed.hpp"
 
 // The client's side of sql/poll.sql.
 namespace bloomgate::postgres {
+
+// NULL arrives as empty text.
+inline std::uint64_t number_or_zero(std::string_view text) {
+  return parse_number<std::uint64_t>(text).value_or(0);
+}
 
 // Throws SetupError unless the feed is installed, in this version's format, on a primary, and open to this role.
 void require_feed(Connection& connection);

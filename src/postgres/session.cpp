@@ -157,11 +157,11 @@ Rows Session::receive() {
   return rows;
 }
 
-bool Session::await_answer(Duration patience) {
+bool Session::await_answer(Duration timeout) {
   if (PQisBusy(handle_) == 0) return true;
   pollfd readable{.fd = socket_, .events = POLLIN};
-  const timespec timeout{.tv_sec = patience / 1s, .tv_nsec = (patience % 1s) / 1ns};
-  return ppoll(&readable, 1, &timeout, nullptr) > 0;
+  const timespec span{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s) / 1ns};
+  return ppoll(&readable, 1, &span, nullptr) > 0;
 }
 
 bool Session::is_idle() const {

@@ -26,7 +26,7 @@ class Session {
   void send(const Request& request);
   Rows receive();
   std::size_t unanswered() const { return unanswered_; }
-  bool await_answer(Duration patience);
+  bool await_answer(Duration timeout);
 
   // Connected, in no transaction, and owed no answer.
   bool is_idle() const;

@@ -128,8 +128,4 @@ std::vector<Table> find_readable_tables(Connection& connection, std::span<const 
   return tables;
 }
 
-void require_primary(Connection& connection) {
-  connection.require_primary();
-}
-
 }  // namespace bloomgate::postgres

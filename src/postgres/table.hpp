@@ -34,7 +34,4 @@ Table find_table(Connection& connection, const Source& source);
 // The tables of one key set. Also throws if this role cannot read all of one, or if their keys differ in type.
 std::vector<Table> find_readable_tables(Connection& connection, std::span<const Source> sources);
 
-// As Connection::require_primary().
-void require_primary(Connection& connection);
-
 }  // namespace bloomgate::postgres

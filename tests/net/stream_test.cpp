@@ -83,8 +83,8 @@ class Streams : public testing::TestWithParam<bool> {
 
   void run_until(std::function<bool()> condition) {
     is_done = std::move(condition);
-    Timer patience(loop, [this] { loop.stop(); });
-    patience.expire_after(30s);
+    Timer limit(loop, [this] { loop.stop(); });
+    limit.expire_after(30s);
     std::thread([this] {
       if (!GetParam()) forbid_io_uring();
       const bool has_ring = loop.use_io_uring();

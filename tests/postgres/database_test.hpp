@@ -28,7 +28,7 @@ using Status = LookupResult::Status;
 using Counts = std::map<std::string, int>;
 using namespace std::string_literals;
 
-constexpr Duration kPatience = 20s;
+constexpr Duration kTimeout = 20s;
 inline const Source kProducts{"products", {"id"}};
 
 // The message of the Error that `call` throws.
@@ -55,7 +55,7 @@ struct Follower {
 
   // Returns each touched key of the first source, with its net count.
   Counts poll() {
-    Poll next = feed.poll(last.cursor, sources, kPatience);
+    Poll next = feed.poll(last.cursor, sources, kTimeout);
     if (!next.moved) return {};
     if (next.states.empty()) next.states = last.states;
     last = std::move(next);

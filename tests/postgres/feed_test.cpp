@@ -28,12 +28,12 @@ TEST_F(FeedTest, SaysWhenNothingMovedUnlessAskedSomethingNew) {
   bool moved = true;
   for (int i = 0; i < 20 && moved; ++i) {
     follower.poll();
-    moved = follower.feed.poll(follower.last.cursor, follower.sources, kPatience).moved;
+    moved = follower.feed.poll(follower.last.cursor, follower.sources, kTimeout).moved;
   }
   EXPECT_FALSE(moved);
   EXPECT_GT(follower.last.cursor.clock, before.clock);
-  EXPECT_EQ(follower.feed.poll(before, follower.sources, kPatience).changes.at(0).changes.size(), 1U);
-  EXPECT_TRUE(follower.feed.poll(follower.last.cursor, {}, kPatience).moved);
+  EXPECT_EQ(follower.feed.poll(before, follower.sources, kTimeout).changes.at(0).changes.size(), 1U);
+  EXPECT_TRUE(follower.feed.poll(follower.last.cursor, {}, kTimeout).moved);
 }
 
 TEST_F(FeedTest, DeliversEachChangeOnceWhateverTheOrderOfCommits) {
@@ -69,7 +69,7 @@ TEST_F(FeedTest, DeliversEachChangeOnceWhateverTheOrderOfCommits) {
   for (auto& writer : writers) writer->run("COMMIT");
   Counts replayed;
   follower.feed.replay(
-      kProducts, start, end, [&](auto key, int count) { replayed[std::string(key)] += count; }, kPatience);
+      kProducts, start, end, [&](auto key, int count) { replayed[std::string(key)] += count; }, kTimeout);
   EXPECT_EQ(replayed, committed);
   EXPECT_EQ(admin.run("SELECT bloomgate.clock('" + end.snapshot + "')"), std::to_string(end.clock));
 }
@@ -77,8 +77,8 @@ TEST_F(FeedTest, DeliversEachChangeOnceWhateverTheOrderOfCommits) {
 TEST_F(FeedTest, PollsThatOverlapDeliverEachChangeOnce) {
   Follower follower = follow();
   const auto send_ahead = [&] {
-    follower.feed.send_ahead(kPatience);
-    ASSERT_TRUE(follower.feed.await_answer(kPatience));
+    follower.feed.send_ahead(kTimeout);
+    ASSERT_TRUE(follower.feed.await_answer(kTimeout));
   };
   SqlSession slow(url("app"));
   slow.run("BEGIN; INSERT INTO products VALUES (1)");
@@ -109,7 +109,7 @@ TEST_F(FeedTest, WritesAndUnrelatedMigrationsLeadToNoWalkOfTheCatalog) {
   int walks = 0;
   for (int n = 0; n < 20; ++n) {
     app.run(fmt::format("INSERT INTO products VALUES ({0}); CREATE TABLE other{0} ()", n));
-    const Poll poll = follower.feed.poll(follower.last.cursor, follower.sources, kPatience);
+    const Poll poll = follower.feed.poll(follower.last.cursor, follower.sources, kTimeout);
     ASSERT_EQ(poll.changes.at(0).changes.size(), 1U);
     follower.last.cursor = poll.cursor;
     walks += poll.states.empty() ? 0 : 1;
@@ -169,7 +169,7 @@ TEST_F(FeedTest, GivesTheSameKeysAsTheLoaderForAnyText) {
     Counts replayed;
     for (const auto& key : load_keys(url(), {.sources = {sources[i]}})) ++loaded[key];
     follower.feed.replay(
-        sources[i], start, follower.last.cursor, [&](auto key, int) { ++replayed[std::string(key)]; }, kPatience);
+        sources[i], start, follower.last.cursor, [&](auto key, int) { ++replayed[std::string(key)]; }, kTimeout);
     EXPECT_EQ(loaded, follower.counts(i));
     EXPECT_EQ(replayed, loaded);
   }
@@ -217,13 +217,13 @@ TEST_F(FeedTest, MessagesReachEveryReplicaAndLaterOnes) {
   Follower one = follow();
   Follower other(url(), {kProducts});
   const Message purge{"purge it", "a\0b\n\t%41\\ \xff"s};
-  one.feed.publish(purge, kPatience);
-  one.feed.publish({"reload", ""}, kPatience);
+  one.feed.publish(purge, kTimeout);
+  one.feed.publish({"reload", ""}, kTimeout);
   other.poll();
   EXPECT_THAT(other.last.messages, ElementsAre(purge, Message{"reload", ""}));
   Follower late(url(), {kProducts});
   EXPECT_THAT(late.last.messages, IsEmpty());
-  EXPECT_EQ(late.feed.retained_messages(late.last.cursor, kPatience), other.last.messages);
+  EXPECT_EQ(late.feed.retained_messages(late.last.cursor, kTimeout), other.last.messages);
 }
 
 TEST_F(FeedTest, PruningRaisesTheHorizonPastWhatItDeletes) {
@@ -232,23 +232,22 @@ TEST_F(FeedTest, PruningRaisesTheHorizonPastWhatItDeletes) {
   SqlSession slow(url("app"));
   slow.run("BEGIN; INSERT INTO products VALUES (1)");
   app.run("INSERT INTO products VALUES (2)");
-  follower.feed.publish({"purge", ""}, kPatience);
-  EXPECT_EQ(follower.feed.prune(0s, kPatience), 0U);
+  follower.feed.publish({"purge", ""}, kTimeout);
+  EXPECT_EQ(follower.feed.prune(0s, kTimeout), 0U);
   slow.run("COMMIT");
-  EXPECT_EQ(follower.feed.prune(1h, kPatience), 0U);
+  EXPECT_EQ(follower.feed.prune(1h, kTimeout), 0U);
   follower.poll();
-  EXPECT_EQ(follower.feed.prune(0s, kPatience), 2U);
+  EXPECT_EQ(follower.feed.prune(0s, kTimeout), 2U);
 
   Counts retained;
   const LogState log = follower.feed.replay(
-      kProducts, {}, follower.last.cursor, [&](auto key, int count) { retained[std::string(key)] += count; },
-      kPatience);
+      kProducts, {}, follower.last.cursor, [&](auto key, int count) { retained[std::string(key)] += count; }, kTimeout);
   EXPECT_EQ(retained, (Counts{{"1", 1}}));
   EXPECT_EQ(log.epoch, behind.epoch);
   EXPECT_GT(log.horizon, behind.clock);
   EXPECT_LE(log.horizon, follower.last.cursor.clock);
   EXPECT_EQ(app.run("SELECT bloomgate.prune('0')"), "1");
-  EXPECT_GT(follower.feed.log_size(kPatience).bytes, 0U);
+  EXPECT_GT(follower.feed.log_size(kTimeout).bytes, 0U);
 }
 
 TEST_F(FeedTest, TheFingerprintChangesWhenRowsMayChangeUnlogged) {
@@ -327,13 +326,13 @@ TEST_F(FeedTest, ABrokenSourceIsItsOwnProblem) {
 TEST_F(FeedTest, ATruncatedLogEndsTheEpoch) {
   Follower follower = follow();
   const std::uint64_t epoch = follower.last.cursor.epoch;
-  follower.feed.reseed(kPatience);
+  follower.feed.reseed(kTimeout);
   follower.poll();
   EXPECT_EQ(follower.last.cursor.epoch, epoch);
   app.run("TRUNCATE bloomgate.change_log");
   follower.poll();
   EXPECT_EQ(follower.last.cursor.epoch, 0U);
-  follower.feed.reseed(kPatience);
+  follower.feed.reseed(kTimeout);
   follower.poll();
   EXPECT_THAT(follower.last.cursor.epoch, testing::Not(testing::AnyOf(0U, epoch)));
 }
@@ -343,7 +342,7 @@ TEST_F(FeedTest, ANewEpochDropsRestoredRowsFromTheFuture) {
   app.run(
       "INSERT INTO bloomgate.change_log SELECT '999999999', n, -1, 'x' FROM generate_series(0, 3) n;"
       "DELETE FROM bloomgate.feed_state");
-  follower.feed.reseed(kPatience);
+  follower.feed.reseed(kTimeout);
   EXPECT_EQ(app.run("SELECT count(*) FROM bloomgate.change_log WHERE source >= 0"), "0");
 }
 

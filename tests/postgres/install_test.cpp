@@ -204,7 +204,7 @@ TEST_F(ApplicationTest, ReplicatesAllTablesAndTheSubscriberCanBeFollowed) {
       "CREATE SUBSCRIPTION copy CONNECTION '{}' PUBLICATION everything WITH (create_slot = false, copy_data = false)",
       url("postgres")));
   app.run("INSERT INTO products VALUES (1)");
-  for (int i = 0; i < 2; ++i) publisher.feed.prune(0s, kPatience);
+  for (int i = 0; i < 2; ++i) publisher.feed.prune(0s, kTimeout);
   app.run("INSERT INTO products VALUES (2)");
   subscriber.wait_until("SELECT count(*) = 2 FROM products");
   EXPECT_EQ(follower.poll(), (Counts{{"1", 1}, {"2", 1}}));
@@ -221,7 +221,7 @@ TEST_F(ApplicationTest, DumpsAndRestoresAsItsOwnRole) {
                            server.url(restored, role)));
     Follower follower(server.url(restored, "gateway"), {kProducts});
     EXPECT_EQ(follower.last.cursor.epoch, 0U);
-    follower.feed.reseed(kPatience);
+    follower.feed.reseed(kTimeout);
     EXPECT_EQ(follower.state().problem, "");
     SqlSession(server.url(restored, "app")).run("INSERT INTO products VALUES (2)");
     EXPECT_EQ(follower.poll(), (Counts{{"2", 1}}));
@@ -237,7 +237,7 @@ TEST_F(ApplicationTest, SerializableWritersDoNotConflict) {
   other.run("BEGIN; INSERT INTO products VALUES (2)");
   app.run("INSERT INTO products VALUES (3)");
   follower.poll();
-  follower.feed.prune(0s, kPatience);
+  follower.feed.prune(0s, kTimeout);
   LookupPool pool({.connection_string = url()});
   EXPECT_EQ(ask(pool, std::make_shared<LookupSpec>(LookupSpec{kProducts}), "1").get().status, Status::absent);
   // These locks outlive a serializable reader for as long as a writer that overlapped it is open.

@@ -39,7 +39,7 @@ class LookupTest : public DatabaseTest {
   }
 
   std::shared_ptr<const LookupSpec> products = std::make_shared<const LookupSpec>(LookupSpec{kProducts});
-  LookupPool pool{{.connection_string = url(), .connections = 1, .timeout = kPatience}};
+  LookupPool pool{{.connection_string = url(), .connections = 1, .timeout = kTimeout}};
 };
 
 TEST_F(LookupTest, AnImpossibleKeyFailsNoOther) {
@@ -82,7 +82,7 @@ TEST_F(LookupTest, UsesTheIndex) {
   app.run("INSERT INTO products SELECT n, n FROM generate_series(10, 50000) n; ANALYZE products");
   const std::string scans = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'products'";
   {
-    LookupPool brief({.connection_string = url(), .timeout = kPatience});
+    LookupPool brief({.connection_string = url(), .timeout = kTimeout});
     EXPECT_EQ(ask(brief, products, "5000000000").get().status, Status::absent);
     EXPECT_EQ(
         ask(brief, std::make_shared<LookupSpec>(LookupSpec{{"products", {"id", "name"}}}), "1\0lamp"s).get().status,

@@ -70,7 +70,7 @@ TEST_F(OutageTest, ACrashEndsTheEpochAndAnOldPreparedTransactionKeepsItDistruste
   follower.poll();
   EXPECT_EQ(follower.last.cursor.epoch, 0U);
 
-  follower.feed.reseed(kPatience);
+  follower.feed.reseed(kTimeout);
   follower.poll();
   EXPECT_THAT(follower.last.cursor.epoch, testing::Not(testing::AnyOf(0U, epoch)));
   EXPECT_THAT(follower.last.problem, HasSubstr("pg_prepared_xacts"));
@@ -88,7 +88,7 @@ TEST_F(OutageTest, ACrashEndsTheEpochAndAnOldPreparedTransactionKeepsItDistruste
 TEST_F(OutageTest, AStandbyServesOnlySourcesWithoutTheFeed) {
   app.run("INSERT INTO products VALUES (1)");
   Follower follower = follow();
-  LookupPool pool({.connection_string = url(), .connections = 1, .timeout = kPatience});
+  LookupPool pool({.connection_string = url(), .connections = 1, .timeout = kTimeout});
   EXPECT_EQ(ask(pool, products, "1").get().status, Status::found);
   server.demote();
   EXPECT_THAT(ask(pool, products, "1").get().text, HasSubstr("standby"));
@@ -115,8 +115,8 @@ TEST_F(OutageTest, ASwitchoverThatLeavesTheOldPrimaryUpIsNoticedAtTheNextPoll) {
   Follower alone = follow();
   Follower follower(both, {kProducts});
   const std::uint64_t epoch = follower.last.cursor.epoch;
-  LookupPool pool({.connection_string = both, .connections = 1, .timeout = kPatience});
-  LookupPool pool_alone({.connection_string = url(), .connections = 1, .timeout = kPatience});
+  LookupPool pool({.connection_string = both, .connections = 1, .timeout = kTimeout});
+  LookupPool pool_alone({.connection_string = url(), .connections = 1, .timeout = kTimeout});
   for (LookupPool* each : {&pool, &pool_alone}) EXPECT_EQ(ask(*each, products, "1").get().status, Status::absent);
 
   admin.run("ALTER SYSTEM SET default_transaction_read_only = on");
@@ -141,7 +141,7 @@ TEST_F(OutageTest, AConnectionStringThatComesToLeadElsewhereIsFollowed) {
   successor.stop();
   Follower follower(both, {kProducts});
   successor.start();
-  Feed(both).look_for_primary(kPatience);
+  Feed(both).look_for_primary(kTimeout);
   follower.poll();
   EXPECT_EQ(follower.last.cursor.epoch, 0U);
 }
@@ -177,10 +177,10 @@ TEST_F(OutageTest, EverythingWorksThroughPgBouncerAndARestartBehindItIsSeen) {
   install(bouncer.url(database, "app"), {.sources = {kProducts}, .readers = {"gateway"}});
   Follower follower(pooled, {kProducts});
   SqlSession writer(bouncer.url(database, "app"));
-  LookupPool pool({.connection_string = pooled, .timeout = kPatience});
+  LookupPool pool({.connection_string = pooled, .timeout = kTimeout});
   for (std::size_t id = 1; id <= 5; ++id) {
     writer.run(fmt::format("INSERT INTO products VALUES ({})", id));
-    for (std::size_t ahead = 1; ahead < id; ++ahead) follower.feed.send_ahead(kPatience);
+    for (std::size_t ahead = 1; ahead < id; ++ahead) follower.feed.send_ahead(kTimeout);
     EXPECT_EQ(follower.poll(), (Counts{{std::to_string(id), 1}}));
     while (follower.feed.polls_ahead() > 0) EXPECT_THAT(follower.poll(), IsEmpty());
     EXPECT_EQ(ask(pool, products, std::to_string(id)).get().status, Status::found);
@@ -206,10 +206,10 @@ using LoginTest = DatabaseTest;
 
 TEST_F(LoginTest, ARefusedLoginIsASetupFaultThatHoldsNoPassword) {
   admin.run("CREATE ROLE guarded LOGIN PASSWORD 'right'");
-  const std::string refusal = failure_of([&] { Feed(url("guarded:hunter2")).poll({}, {}, kPatience); });
+  const std::string refusal = failure_of([&] { Feed(url("guarded:hunter2")).poll({}, {}, kTimeout); });
   EXPECT_THAT(refusal, HasSubstr("password authentication failed"));
   EXPECT_THAT(refusal, testing::Not(HasSubstr("hunter2")));
-  EXPECT_THAT(failure_of([&] { Feed(server.url("missing")).poll({}, {}, kPatience); }), HasSubstr("does not exist"));
+  EXPECT_THAT(failure_of([&] { Feed(server.url("missing")).poll({}, {}, kTimeout); }), HasSubstr("does not exist"));
 }
 
 }  // namespace

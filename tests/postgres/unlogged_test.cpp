@@ -115,9 +115,9 @@ TEST_F(UnloggedTest, RowLevelSecurityOnTheLogStopsTheFeedUntilItIsInstalledAgain
   EXPECT_EQ(follower.poll(), (Counts{{"1", 1}}));
 
   app.run("ALTER TABLE bloomgate.feed_state ENABLE ROW LEVEL SECURITY");
-  EXPECT_THAT(failure_of([&] { follower.feed.prune(0s, kPatience); }), HasSubstr("row-level security"));
+  EXPECT_THAT(failure_of([&] { follower.feed.prune(0s, kTimeout); }), HasSubstr("row-level security"));
   watch();
-  EXPECT_NO_THROW(follower.feed.prune(0s, kPatience));
+  EXPECT_NO_THROW(follower.feed.prune(0s, kTimeout));
 }
 
 TEST_F(UnloggedTest, RemovingChangesByHandEndsTheEpoch) {
@@ -127,7 +127,7 @@ TEST_F(UnloggedTest, RemovingChangesByHandEndsTheEpoch) {
     app.run(sql);
     follower.poll();
     EXPECT_EQ(follower.last.cursor.epoch, 0U) << sql;
-    follower.feed.reseed(kPatience);
+    follower.feed.reseed(kTimeout);
     follower.poll();
     EXPECT_NE(follower.last.cursor.epoch, 0U) << sql;
   }
@@ -143,7 +143,7 @@ TEST_F(UpkeepTest, EmptyingTheLogDoesNotKeepWritersWaitingBehindADump) {
 // Pruning takes up to three calls to reach a row.
 std::uint64_t prune_all(Feed& feed) {
   std::uint64_t deleted = 0;
-  for (int call = 0; call < 3; ++call) deleted += feed.prune(0s, kPatience);
+  for (int call = 0; call < 3; ++call) deleted += feed.prune(0s, kTimeout);
   return deleted;
 }
 
@@ -162,9 +162,9 @@ TEST_F(UpkeepTest, WorksForARoleThatIsReadOnlyByDefault) {
   admin.run(fmt::format("ALTER ROLE gateway IN DATABASE {} SET default_transaction_read_only = on", database));
   Follower follower = follow();
   app.run("SELECT bloomgate.empty_log()");
-  follower.feed.reseed(kPatience);
+  follower.feed.reseed(kTimeout);
   follower.poll();
-  follower.feed.publish({"reload", ""}, kPatience);
+  follower.feed.publish({"reload", ""}, kTimeout);
   app.run("INSERT INTO products VALUES (1)");
   EXPECT_EQ(follower.poll(), (Counts{{"1", 1}}));
   EXPECT_EQ(prune_all(follower.feed), 2U);
@@ -177,14 +177,14 @@ TEST_F(UpkeepTest, WorksWhereAPublicationTakesTheLog) {
       "ALTER TABLE bloomgate.change_log SET LOGGED; ALTER TABLE bloomgate.feed_state SET LOGGED;"
       "CREATE PUBLICATION everything FOR ALL TABLES");
   Feed feed(url());
-  feed.reseed(kPatience);
+  feed.reseed(kTimeout);
   app.run("INSERT INTO products VALUES (1)");
   EXPECT_EQ(prune_all(feed), 1U);
 }
 
 TEST_F(UpkeepTest, ALockedTableHoldsUpNeitherOtherLookupsNorItsMigration) {
   app.run("CREATE TABLE merged (id int); INSERT INTO merged VALUES (1)");
-  LookupPool pool({.connection_string = url(), .connections = 1, .timeout = kPatience});
+  LookupPool pool({.connection_string = url(), .connections = 1, .timeout = kTimeout});
   const auto both = std::make_shared<const LookupSpec>(LookupSpec{kProducts, {{"merged", {"id"}}}});
   app.run("BEGIN; LOCK merged");
   auto held_up = ask(pool, both, "1");
@@ -207,7 +207,7 @@ TEST_F(EncodingTest, AKeyThatUtf8CannotExpressStopsNothing) {
   EXPECT_THAT(load_keys(url(), {.sources = {names}}), UnorderedElementsAre("é?€", "café"));
   int replayed = 0;
   follower.feed.replay(
-      names, start, follower.last.cursor, [&](auto, int count) { replayed += count; }, kPatience);
+      names, start, follower.last.cursor, [&](auto, int count) { replayed += count; }, kTimeout);
   EXPECT_EQ(replayed, 2);
 }
 

@@ -5,8 +5,8 @@ export class NeedsToken extends Error {}
 
 const SUCCESS_SHOWN_MS = 8000;
 
-// `patience` is in seconds; null waits for ever.
-export async function call(method, path, parameters = {}, patience = method === "GET" ? 5 : 8) {
+// `timeout` is in seconds; null waits for ever.
+export async function call(method, path, parameters = {}, timeout = method === "GET" ? 5 : 8) {
   const token = sessionStorage.getItem(TOKEN);
   let response;
   let text;
@@ -14,13 +14,13 @@ export async function call(method, path, parameters = {}, patience = method === 
     response = await fetch(`${path}?${new URLSearchParams(parameters)}`, {
       method,
       headers: token ? { Authorization: `Bearer ${token}` } : {},
-      signal: patience && AbortSignal.timeout(patience * 1000),
+      signal: timeout && AbortSignal.timeout(timeout * 1000),
     });
     text = await response.text();
   } catch (failure) {
     if (failure.name === "TypeError") throw new Error("The gateway cannot be reached.");
     const doubt = method === "GET" ? "" : " It may still carry this out when it recovers.";
-    throw new Error(`The gateway did not answer within ${patience} seconds.${doubt}`);
+    throw new Error(`The gateway did not answer within ${timeout} seconds.${doubt}`);
   }
   if (response.status === 401) throw new NeedsToken("The admin token was refused.");
   if (!response.headers.get("Content-Type")?.startsWith("application/json")) {

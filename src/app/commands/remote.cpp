@@ -16,8 +16,8 @@
 namespace bloomgate::app::remote {
 namespace {
 
-constexpr Duration kPatience = 30s;
-constexpr Duration kRebuildPatience = 24h;
+constexpr Duration kTimeout = 30s;
+constexpr Duration kRebuildTimeout = 24h;
 
 class Target {
  public:
@@ -64,12 +64,12 @@ class Client {
   }
 
   // Throws SetupError if there is no answer, or one with an "error".
-  Json call(std::string_view method, const Target& target, Duration patience = kPatience) const {
+  Json call(std::string_view method, const Target& target, Duration timeout = kTimeout) const {
     const std::string credentials = "Bearer " + token_;
     http::Fields fields;
     if (!token_.empty()) fields.push_back({"Authorization", credentials});
     const auto result =
-        http::send_and_wait({.origins = {origin_}, .stall_timeout = patience}, method, target.text(), fields);
+        http::send_and_wait({.origins = {origin_}, .stall_timeout = timeout}, method, target.text(), fields);
     const std::string port = origin_.endpoint.to_string();
     if (!result.failure.empty()) {
       throw SetupError(
@@ -137,7 +137,7 @@ int status(const Options& options) {
 int rebuild(const Options& options, bool wait) {
   const Client client(options);
   const Target target = Target("/reload").with("route", options.route).with("wait", wait ? "true" : "false");
-  auto pending = std::async(std::launch::async, [&] { return client.call("POST", target, kRebuildPatience); });
+  auto pending = std::async(std::launch::async, [&] { return client.call("POST", target, kRebuildTimeout); });
   if (wait && isatty(STDERR_FILENO) == 1) show_progress_until(client, pending);
   const Json answer = pending.get();
   std::string text = wait ? "" : "The rebuild has begun.\n";

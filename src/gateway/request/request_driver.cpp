@@ -1,5 +1,6 @@
 #include "gateway/request/request_driver.hpp"
 
+#include "base/percent.hpp"
 #include "gateway/not_found/learner.hpp"
 #include "gateway/probes/stranger_probe.hpp"
 

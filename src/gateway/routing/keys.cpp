@@ -7,6 +7,7 @@
 #include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "base/error.hpp"
+#include "base/percent.hpp"
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "postgres/key_text.hpp"

@@ -1,8 +1,7 @@
 #include "gateway/routing/path_template.hpp"
 
-#include <boost/url/pct_string_view.hpp>
-
 #include "base/error.hpp"
+#include "base/percent.hpp"
 #include "base/text.hpp"
 
 namespace bloomgate::gateway {
@@ -16,11 +15,6 @@ bool resembles(std::string_view written, std::string_view name) {
 }
 
 }  // namespace
-
-std::string percent_decoded(std::string_view text) {
-  const auto encoded = boost::urls::make_pct_string_view(text);
-  return encoded ? encoded->decode() : std::string(text);
-}
 
 void Target::assign(std::string_view target) {
   path_ = take_until(target, '?');

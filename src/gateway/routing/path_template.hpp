@@ -9,9 +9,6 @@ namespace bloomgate::gateway {
 
 using Parts = std::vector<std::string_view>;
 
-// Unchanged if it is malformed.
-std::string percent_decoded(std::string_view text);
-
 // A request's target, split once for all routes. Reuse one, and splitting allocates nothing.
 class Target {
  public:

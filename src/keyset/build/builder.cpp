@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kKeptSample = 16;
 constexpr Duration kProgressInterval = 2s;
 constexpr Duration kReplayTimeout = 2min;
-constexpr Duration kSwapPatience = 3s;  // a finished load is worth a wait for the feed
+constexpr Duration kSwapTimeout = 3s;  // a finished load is worth a wait for the feed
 constexpr int kMaxSwapRounds = 20;
 constexpr Duration kUploadClaim = 1min;
 constexpr Duration kScanClaim = 20min;
@@ -213,12 +213,12 @@ void Builder::swap_in(const std::shared_ptr<Build>& build, bool is_to_be_shared)
   for (int round = 0; round < kMaxSwapRounds; ++round) {
     postgres::Cursor held_from;
     context_.poller.after_poll([&](Follower& follower) { held_from = follower.hold_changes(key_set_, *build); },
-                               kSwapPatience);
+                               kSwapTimeout);
     replay(*build, held_from);
     // Only now has the poller vouched for it, and afterwards it is never still.
     if (is_to_be_shared && round == 0) share(*build);
     bool swapped = false;
-    context_.poller.after_poll([&](Follower& follower) { swapped = follower.swap_in(key_set_, build); }, kSwapPatience);
+    context_.poller.after_poll([&](Follower& follower) { swapped = follower.swap_in(key_set_, build); }, kSwapTimeout);
     if (swapped) return;
   }
   throw postgres::Outage("the table changes faster than the filter can catch up");

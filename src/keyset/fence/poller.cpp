@@ -18,7 +18,7 @@ constexpr Duration kLongestRetry = 500ms;
 // Waiters have a deadline of their own. This one must leave time to connect, or a distant server is never reached.
 constexpr Duration kLeastPollTimeout = 2s;
 // Reading a bulk change is soon over, and meanwhile a flood must not spill over to PostgreSQL and the origin.
-constexpr Duration kBulkPatience = 1s;
+constexpr Duration kBulkTimeout = 1s;
 constexpr Duration kSlowRoundTrip = 100ms;
 
 std::string why_slow(Duration round_trip) {
@@ -34,7 +34,7 @@ std::string why_slow(Duration round_trip) {
 Poller::Poller(const RegistryOptions& options, Follower::Hooks hooks, std::function<void()> on_news)
     : poll_timeout_(std::max(options.fence_timeout, kLeastPollTimeout)),
       board_(std::make_shared<PollBoard>(options.fence_timeout)),
-      feed_(options.connection_string, [this] { board_->extend_until(steady_now() + kBulkPatience); }),
+      feed_(options.connection_string, [this] { board_->extend_until(steady_now() + kBulkTimeout); }),
       pacer_(options.polls_per_second),
       follower_(std::move(hooks)),
       on_news_(std::move(on_news)),
@@ -63,12 +63,12 @@ void Poller::follow(const Watches& watches) {
   board_->request();
 }
 
-void Poller::after_poll(const std::function<void(Follower&)>& task, Duration patience) {
+void Poller::after_poll(const std::function<void(Follower&)>& task, Duration timeout) {
   std::future<void> done;
   {
     const std::lock_guard lock(inbox_mutex_);
     if (stopped_) throw postgres::Outage("the gateway is stopping");
-    done = new_tasks_.emplace_back(Task{&task, steady_now() + patience, {}}).done.get_future();
+    done = new_tasks_.emplace_back(Task{&task, steady_now() + timeout, {}}).done.get_future();
     has_mail_ = true;
   }
   board_->request();
@@ -241,7 +241,7 @@ void Poller::fail_polls() {
   board_->fail();
 }
 
-// Without a failure, runs the tasks. With one, fails those whose patience has ended.
+// Without a failure, runs the tasks. With one, fails those whose time is up.
 void Poller::finish_tasks(const std::string& failure, Instant now) {
   const auto due =
       std::partition(tasks_.begin(), tasks_.end(), [&](const Task& task) { return task.give_up_at > now; });

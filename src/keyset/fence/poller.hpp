@@ -27,8 +27,8 @@ class Poller {
   void follow(const Watches& watches);
 
   // Runs `task` on the poller's thread, after a poll that starts after this call, and passes on what it throws.
-  // Throws postgres::Outage if polls still fail when `patience` has passed.
-  void after_poll(const std::function<void(Follower&)>& task, Duration patience = 0s);
+  // Throws postgres::Outage if polls still fail when `timeout` has passed.
+  void after_poll(const std::function<void(Follower&)>& task, Duration timeout = 0s);
 
   const std::shared_ptr<PollBoard>& board() const { return board_; }
   // All but the log's size.
