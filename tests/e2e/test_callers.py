@@ -1,6 +1,7 @@
 """An answer is shared only among callers that the origin treats alike."""
 
 import ipaddress
+import itertools
 
 import pytest
 
@@ -104,6 +105,27 @@ def test_an_answer_that_shows_one_address_more_is_not_stored(start_gateway, orig
     gateway = start_gateway(learn=False, **PROXIES)
     assert [gateway.get("/products/7", who).json()["cost"] for who in (OFFICE, VISITOR)] == [True, False]
     assert "/cost" in gateway.route_status()["why_not_storing"]
+
+
+@pytest.mark.parametrize("line", ["<p><i>{count}</i><b>{secret}</b></p>", "request {count} by {secret}"])
+def test_a_counter_on_the_same_line_does_not_hide_that(start_gateway, origin, line):
+    counter = itertools.count()
+
+    def answer(request):
+        secret = "staff" if str(caller_of(request)) == "8.8.4.4" else "anybody"
+        return Reply(200, f"one\ntwo\n{line.format(count=next(counter), secret=secret)}\n")
+
+    origin.handle("/products/7", answer, probes=True)
+    gateway = start_gateway(learn=False, **PROXIES)
+    assert ["staff" in gateway.get("/products/7", who).text for who in (OFFICE, VISITOR)] == [True, False]
+
+
+def test_an_answer_that_repeats_a_requests_id_is_not_stored_and_the_header_is_named(start_gateway, origin):
+    origin.handle("/products/7", lambda request: Reply(200, {"id": request.headers.get("X-Request-Id")}), probes=True)
+    gateway = start_gateway(learn=False)
+    ids = ["first-request", "second-request"]
+    assert [gateway.get("/products/7", {"X-Request-Id": each}).json()["id"] for each in ids] == ids
+    assert "repeats the request's X-Request-Id" in gateway.route_status()["why_not_storing"]
 
 
 def test_an_address_that_an_untrusted_proxy_passes_on_counts_too(start_gateway, origin):

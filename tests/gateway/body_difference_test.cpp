@@ -26,6 +26,9 @@ TEST(LastingDifference, NamesTheFieldAndIgnoresWhatAlwaysDiffers) {
            {"1", "2", "2", "the body"},
            {"t=1\nprice 1\n", "t=2\nprice 2\n", "t=3\nprice 2\n", "line 2"},
            {"t=1\nprice 1\n", "t=2\nprice 1\n", "t=3\nprice 1\n", "none"},
+           {"<i>t=1</i><b>1</b>", "<i>t=2</i><b>2</b>", "<i>t=3</i><b>2</b>", "the body"},
+           {"at,price\n1,5\n", "at,price\n2,6\n", "at,price\n3,6\n", "line 2"},
+           {"<i>Mon, 04 Jan 23:59:59</i>", "<i>Tue, 05 Jan 00:00:01</i>", "<i>Tue, 05 Jan 00:00:02</i>", "none"},
            {"old", "new", "new", "the body"},
            {"one", "two", "three", "none"},
        }) {
@@ -49,6 +52,15 @@ TEST(BodyDifference, ACompressedBodyIsComparedByItsFields) {
     const BodyDifference none = lasting_difference(body("1", "7"), body("2", "7"), body("3", "7"), name);
     EXPECT_TRUE(none.is_known && !none.field) << name;
   }
+}
+
+TEST(BodyDifference, ATimestampDoesNotHideTheWordsBesideIt) {
+  const auto compare = [](const std::string& stored, const std::string& later) {
+    return lasting_difference("a\nb\nat 1 " + stored, "a\nb\nat 2 " + later, "a\nb\nat 3 " + later, {});
+  };
+  EXPECT_TRUE(compare("for all", "for all").is_known);
+  EXPECT_FALSE(compare("for staff", "for all").is_known);
+  EXPECT_FALSE(compare("for all and staff", "for all").is_known);
 }
 
 TEST(BodyDifference, NothingIsKnownOfAVaryingBodyWithoutParts) {

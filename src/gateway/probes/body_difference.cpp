@@ -12,7 +12,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kMaxDepth = 100;
-constexpr std::size_t kMaxJsonBytes = std::size_t{1} << 20;  // a worker's loop waits meanwhile
+constexpr std::size_t kMaxParsedBytes = std::size_t{1} << 20;  // a worker's loop waits meanwhile
 
 // Discarded if it is no JSON, or past the limits.
 Json parse(std::string_view text) {
@@ -21,7 +21,7 @@ Json parse(std::string_view text) {
     is_too_deep = is_too_deep || depth > kMaxDepth;
     return !is_too_deep;
   };
-  Json json = Json::parse(text.size() > kMaxJsonBytes ? "" : text, watch_depth, false);
+  Json json = Json::parse(text.size() > kMaxParsedBytes ? "" : text, watch_depth, false);
   return is_too_deep ? Json(Json::value_t::discarded) : std::move(json);
 }
 
@@ -64,18 +64,51 @@ BodyDifference whole_difference(std::string_view first, std::string_view second)
   return first == second ? BodyDifference{"the body"} : BodyDifference{.is_known = false};
 }
 
-BodyDifference line_difference(std::string_view stored, std::string_view first, std::string_view second) {
-  const auto lines = [](std::string_view text) { return std::ranges::count(text, '\n'); };
+// Up to the next separator of HTML, XML, CSV or lines. A date's own commas, colons and spaces do not end it.
+std::string_view take_field(std::string_view& text) {
+  constexpr std::string_view kSeparators = "\n\t<>\"|;,";
+  std::size_t end = text.find_first_of(kSeparators);
+  while (end < text.size() && text.substr(end).starts_with(", ")) end = text.find_first_of(kSeparators, end + 1);
+  const std::string_view field = text.substr(0, std::min(end, text.size() - 1) + 1);
+  text.remove_prefix(field.size());
+  return field;
+}
+
+// Whether a field that varies is the same in the words that do not.
+bool has_same_steady_words(std::string_view stored, std::string_view first, std::string_view second) {
+  while (!first.empty() && !second.empty() && !stored.empty()) {
+    const std::string_view word = take_until(first, ' ');
+    const bool is_steady = take_until(second, ' ') == word;
+    if (take_until(stored, ' ') != word && is_steady) return false;
+  }
+  return first.empty() && second.empty() && stored.empty();
+}
+
+std::size_t count_fields(std::string_view text) {
+  std::size_t count = 0;
+  for (; !text.empty(); ++count) take_field(text);
+  return count;
+}
+
+BodyDifference text_difference(std::string_view stored, std::string_view first, std::string_view second) {
+  const std::size_t count = stored.size() > kMaxParsedBytes ? 0 : count_fields(stored);
   const bool is_text = stored.find('\0') == std::string_view::npos;
-  if (!is_text || lines(stored) < 2 || lines(stored) != lines(first) || lines(first) != lines(second)) {
+  if (!is_text || count < 2 || count_fields(first) != count || count_fields(second) != count) {
     return whole_difference(first, second);
   }
-  for (std::size_t number = 1; !stored.empty() || !first.empty(); ++number) {
-    const std::string_view line = take_until(first, '\n');
-    const bool is_steady = take_until(second, '\n') == line;
-    if (take_until(stored, '\n') != line && is_steady) return {"line " + std::to_string(number)};
+  const bool has_lines = std::ranges::count(stored, '\n') > 1;
+  bool has_steady_field = false;
+  bool is_in_doubt = false;
+  for (std::size_t line = 1; !stored.empty();) {
+    const std::array fields{take_field(stored), take_field(first), take_field(second)};
+    const bool is_steady = fields[1] == fields[2];
+    if (is_steady && fields[0] != fields[1]) return {has_lines ? "line " + std::to_string(line) : "the body"};
+    has_steady_field = has_steady_field || is_steady;
+    // Such a word may be a date's day or a price, so it is neither a difference nor proof that there is none.
+    is_in_doubt = is_in_doubt || !has_same_steady_words(fields[0], fields[1], fields[2]);
+    line += fields[0].ends_with('\n') ? 1 : 0;
   }
-  return {};
+  return {.is_known = has_steady_field && !is_in_doubt};
 }
 
 }  // namespace
@@ -84,7 +117,7 @@ BodyDifference lasting_difference(std::string_view stored, std::string_view firs
                                   std::string_view encoding) {
   if (stored == first || stored == second) return {};
   if (!encoding.empty()) {
-    const auto decode = [&](std::string_view body) { return cache::decompress(encoding, body, kMaxJsonBytes); };
+    const auto decode = [&](std::string_view body) { return cache::decompress(encoding, body, kMaxParsedBytes); };
     const std::array plain{decode(stored), decode(first), decode(second)};
     return plain[0] && plain[1] && plain[2] ? lasting_difference(*plain[0], *plain[1], *plain[2], {})
                                             : whole_difference(first, second);
@@ -92,9 +125,10 @@ BodyDifference lasting_difference(std::string_view stored, std::string_view firs
   const Json a = parse(stored);
   const Json b = parse(first);
   const Json c = parse(second);
-  if (a.is_discarded() || b.is_discarded() || c.is_discarded()) return line_difference(stored, first, second);
+  if (a.is_discarded() || b.is_discarded() || c.is_discarded()) return text_difference(stored, first, second);
   const auto pointer = json_difference(&a, &b, &c);
-  return {pointer && pointer->empty() ? "the body" : pointer};
+  if (!pointer) return {};
+  return {pointer->empty() ? "the body" : pointer->substr(0, kMaxShownBytes)};
 }
 
 }  // namespace bloomgate::gateway

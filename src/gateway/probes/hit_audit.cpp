@@ -7,10 +7,6 @@
 namespace bloomgate::gateway {
 namespace {
 
-// Long enough for a clock in the body to move on.
-constexpr Duration kBetweenFetches = 1100ms;
-constexpr std::size_t kMaxShownBytes = 200;
-
 bool has_origins_lifetime(const Sample& sample, const cache::Policy& policy) {
   const auto response = http::parse_response(std::string(sample.entry->head) + "\r\n");
   return response && cache::has_lifetime({sample.request, *response, policy});
@@ -25,8 +21,7 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
         entry_(sample.entry),
         has_lifetime_(has_origins_lifetime(sample, route.settings.cache)),
         is_for_one_caller_(cache::is_keyed_by_caller(sample.request, route.settings.cache)),
-        head_(replay_head(sample, "audit", !has_lifetime_ && !is_for_one_caller_)),
-        timer_(worker.loop, [this] { fetch([this](const Probed& second) { compare(second); }); }) {
+        head_(replay_head(sample, "audit", !has_lifetime_ && !is_for_one_caller_)) {
     route.name_resource(key_, sample.request.target, route.facts(true).may_set_lifetimes, resource_);
   }
 
@@ -40,7 +35,7 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
         return finish();
       }
       first_ = first;
-      timer_.expire_after(kBetweenFetches);
+      after_clock_tick([this] { fetch([this](const Probed& second) { compare(second); }); });
     });
   }
 
@@ -68,7 +63,7 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
             ? "the status"
             : lasting_difference(entry_->body, first_.body, second.body, entry_->content_encoding).field;
     if (!difference) return finish();
-    field_ = difference->substr(0, kMaxShownBytes);
+    field_ = *difference;
     pass_fence(*this);
   }
 
@@ -98,7 +93,6 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
   const bool is_for_one_caller_;
   std::string resource_;
   const std::string head_;
-  net::Timer timer_;
   Probed first_;
   std::string field_;
 };

@@ -27,6 +27,10 @@ void ProbingTask::send(std::string head, std::size_t max_body, ProbeDone done) {
   fetch_->start(std::move(head));
 }
 
+void ProbingTask::after_clock_tick(std::function<void()> next) {
+  tick_timer_.emplace(worker_.loop, std::move(next)).expire_after(1100ms);
+}
+
 std::string ProbingTask::replay_head(const Sample& sample, std::string_view purpose, bool as_stranger) const {
   static const RE2 client_of_forwarded("(?i)\\bfor=[^;,]*");
   const cache::Entry& entry = *sample.entry;

@@ -1,10 +1,24 @@
 #include "gateway/probes/stranger_probe.hpp"
 
 #include "base/log.hpp"
+#include "cache/header_roles.hpp"
 #include "gateway/probes/body_difference.hpp"
 
 namespace bloomgate::gateway {
 namespace {
+
+// The name of a header that is no part of the cache key and whose value the body repeats, or nothing.
+std::string echoed_header(const Sample& sample, const cache::Policy& policy) {
+  constexpr std::size_t kShortestId = 8;
+  for (const http::Field& field : sample.request.fields) {
+    if (field.value.size() < kShortestId || http::is_client_address_field(field.name)) continue;
+    if (cache::look_up_header(field.name).role != cache::Role::harmless || !cache::is_unkeyed(field.name, policy))
+      continue;
+    if (std::string_view(sample.entry->body).find(field.value) != std::string_view::npos)
+      return std::string(field.name);
+  }
+  return {};
+}
 
 class StrangerProbe final : public ProbingTask {
  public:
@@ -14,6 +28,7 @@ class StrangerProbe final : public ProbingTask {
         profile_(std::move(profile)),
         head_(replay_head(sample, "stranger", true)),
         entry_(sample.entry),
+        echoed_(echoed_header(sample, route.settings.cache)),
         wait_timer_(worker.loop, [this] { findings_.stop_waiting(profile_.site()); }) {}
 
   void start() override {
@@ -28,7 +43,7 @@ class StrangerProbe final : public ProbingTask {
         const auto [field, is_known] = lasting_difference(
             entry_->body, first.body, second.has_body_in(encoding) ? second.body : first.body, encoding);
         if (!is_known) return conclude(second, "a body that changes each time and cannot be compared");
-        conclude(second, field ? "something else in " + field->substr(0, 200) : "");
+        conclude(second, field ? "something else in " + *field : "");
       });
     });
   }
@@ -49,10 +64,11 @@ class StrangerProbe final : public ProbingTask {
     const auto records = findings_.records().get();
     const ProbeCache::Record* before = records->get(profile_.site());
     if (last.is_inconclusive() && before != nullptr) return;
-    const std::string why_not = fmt::format(
-        "on host {}, the origin answers a stranger at {} with {}; if it goes by the client's address, put "
-        "X-Forwarded-For in key_headers",
-        profile_.host(), profile_.stranger().address, difference);
+    const std::string cause =
+        echoed_.empty() ? "if it goes by the client's address, put X-Forwarded-For in key_headers"
+                        : fmt::format("its body repeats the request's {}, which must not reach other clients", echoed_);
+    const std::string why_not = fmt::format("on host {}, the origin answers a stranger at {} with {}; {}",
+                                            profile_.host(), profile_.stranger().address, difference, cause);
     // The row may just have changed, which a second look soon tells.
     const bool is_doubtful = last.is_inconclusive() || before == nullptr || before->why_not.empty();
     if (before == nullptr || before->why_not != why_not)
@@ -65,6 +81,7 @@ class StrangerProbe final : public ProbingTask {
   const ClientProfile profile_;
   const std::string head_;
   const cache::EntryPtr entry_;
+  const std::string echoed_;
   net::Timer wait_timer_;
 };
 

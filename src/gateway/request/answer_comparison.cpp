@@ -7,9 +7,7 @@
 namespace bloomgate::gateway {
 namespace {
 
-constexpr Duration kBetweenFetches = 1100ms;  // long enough for a clock in the body to move on
-constexpr Rate kSecondFetches{2, 20};         // for each route and worker
-constexpr std::size_t kMaxShownBytes = 200;
+constexpr Rate kSecondFetches{2, 20};  // for each route and worker
 
 struct Expectation {
   std::string text;  // for people
@@ -20,7 +18,7 @@ struct Expectation {
 
 void disagree(WorkerRoute& route, const ObservedAnswer& observed, const Expectation& expected, std::string_view field) {
   const Disagreement found{wall_now(), std::string(observed.request.path().substr(0, kMaxShownBytes)), expected.text,
-                           observed.response.status, std::string(field.substr(0, kMaxShownBytes))};
+                           observed.response.status, std::string(field)};
   route.counters.note(found);
   route.count(expected.compared);
   route.count(expected.disagreed);
@@ -35,10 +33,11 @@ class SecondFetch final : public ProbingTask {
       : ProbingTask(worker, route),
         observed_(std::move(observed)),
         expected_(std::move(expected)),
-        expected_body_(body),
-        timer_(worker.loop, [this] { fetch(); }) {}
+        expected_body_(body) {}
 
-  void start() override { timer_.expire_after(kBetweenFetches); }
+  void start() override {
+    after_clock_tick([this] { fetch(); });
+  }
 
  private:
   void fetch() {
@@ -68,7 +67,6 @@ class SecondFetch final : public ProbingTask {
   const ObservedAnswer observed_;
   const Expectation expected_;
   const std::string expected_body_;
-  net::Timer timer_;
 };
 
 // Without `body`, the status says it all.
