@@ -86,6 +86,8 @@ TEST(WrittenConfig, ASettingWithoutEffectIsNamed) {
       {R"("redis": {"url": "redis://a", "verify": true})", "redis.verify"},
       {R"("redis": {"url": "rediss://a", "verify": false, "ca_file": "ca"})", "redis.ca_file"},
       {R"("defaults": {"ttl_s": 1})", "defaults"},
+      {R"("fence": {"timeout_ms": 9}, )" + one_route(R"("feed": "none", "max_staleness_ms": 9000)"),
+       "fence.timeout_ms"},
       {one_route(from_postgres + R"("key_headers": ["Authorization"])"), "routes[0].key_headers"},
       {one_route(from_postgres + R"("settle_ms": 5)"), "routes[0].settle_ms"},
       {one_route(R"("ignore_headers": ["Host"])"), "routes[0].ignore_headers[0]"},

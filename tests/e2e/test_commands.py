@@ -107,6 +107,15 @@ def test_check_names_each_fault_and_its_mend(make_gateway, database, origin):
     assert "hunter2" not in done.stdout + done.stderr
 
 
+def test_a_pattern_for_an_integer_key_fails_check_unless_it_is_a_default(make_gateway):
+    gateway = make_gateway(defaults={"pattern": "[a-z]+"})
+    gateway.install()
+    assert gateway.command("check").returncode == 0
+    assert re.search(
+        r"FAIL .*routes\[0\].pattern: has no effect", make_gateway({"pattern": "[1-5]"}).command("check").stdout
+    )
+
+
 @pytest.mark.parametrize(("column_type", "can_match"), [("uuid", False), ("text", True), ("smallint", True)])
 def test_a_dependency_must_be_able_to_equal_the_key(make_gateway, database, column_type, can_match):
     database.execute(f"CREATE TABLE notes (about {column_type})")

@@ -156,6 +156,10 @@ void check_route(Checklist& list, const Config& config, gateway::RouteSettings r
   if (const std::string advice = unlisted_joins(catalog, route); !advice.empty()) {
     list.add(route.name, {Level::warning, advice});
   }
+  if (route.watch.keys.has_key() && std::ranges::none_of(catalog.key_types(source), postgres::is_text)) {
+    for (const std::string& unused : config.unused_unless_text.at(route.name))
+      list.add("config", {Level::fault, unused});
+  }
   if (route.preload) list.passes(route.name, [&] { return check_preload(config.registry, route); });
   if (route.watch.keys.has_key() && route.watch.query.empty()) {
     const OriginSurvey survey =

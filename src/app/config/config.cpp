@@ -93,6 +93,7 @@ class ConfigReader {
     read_routes_and_key_sets(top_, config_);
     require_needed_upstream();
     config_.unused_settings = unused_settings(top_, config_);
+    config_.unused_unless_text = settings_for_text_keys(top_, config_);
     return std::move(config_);
   }
 

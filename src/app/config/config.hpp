@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,7 @@ struct Config {
   std::vector<admin::KeySetSettings> key_sets;
   Duration drain_timeout = 25s;              // within the 30 seconds that Kubernetes allows
   std::vector<std::string> unused_settings;  // they fail `check`, but do not stop a config that once ran
+  std::map<std::string, std::vector<std::string>> unused_unless_text;  // by route
 };
 
 using Environment = std::function<std::optional<std::string>(const std::string& name)>;

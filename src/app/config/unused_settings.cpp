@@ -74,9 +74,23 @@ Notes unused_settings(const Field& document, const Config& config) {
              {"origin_concurrency", "origin_queue", "narrow_concurrency", "narrow_errors_per_second"}, kNoOrigin);
     note_any(notes, document["timeouts"], {"origin_connect_ms", "origin_stall_ms", "origin_queue_ms"}, kNoOrigin);
   }
+  const auto has_feed = [](const admin::KeySetSettings& set) { return set.watch.keys.has_feed; };
+  if (const auto sets = all_key_sets(config); !sets.empty() && std::ranges::none_of(sets, has_feed)) {
+    note_any(notes, document["fence"], {"polls_per_second", "timeout_ms"}, R"(where every table has "feed": "none")");
+  }
   const std::vector<Field> routes = document["routes"].items();
   if (routes.empty()) note_any(notes, document, {"defaults"}, R"(without "routes")");
   for (std::size_t i = 0; i < routes.size(); ++i) check_route(notes, routes[i], gateway.routes.at(i));
+  return notes;
+}
+
+std::map<std::string, Notes> settings_for_text_keys(const Field& document, const Config& config) {
+  std::map<std::string, Notes> notes;
+  const std::vector<Field> routes = document["routes"].items();
+  for (std::size_t i = 0; i < routes.size(); ++i) {
+    note_any(notes[config.gateway.routes.at(i).name], routes[i], {"pattern", "key_characters"},
+             "on a key that is not text");
+  }
   return notes;
 }
 
