@@ -134,7 +134,7 @@ HintsByRoute Gateway::not_found_hints() const {
   return collect_hints(*impl_->plan.get());
 }
 
-void Gateway::learn_not_founds(HintsByRoute hints, std::function<void()> done) {
+void Gateway::learn_not_founds(HintsByRoute hints, WarmedUp done) {
   Worker& worker = *impl_->workers.front();
   worker.loop.post(
       [&worker, hints = std::move(hints), done = std::move(done)] { gateway::learn_not_founds(worker, hints, done); });

@@ -34,7 +34,7 @@ class Gateway {
 
   // For a takeover: the old process's hints let the new one answer 404 from its first request.
   HintsByRoute not_found_hints() const;
-  void learn_not_founds(HintsByRoute hints, std::function<void()> done);
+  void learn_not_founds(HintsByRoute hints, WarmedUp done);
   void adopt_exceptions(const HintsByRoute& hints);
 
   // Replaces what can change without a restart, and drops no request. If it throws SetupError, nothing has changed.

@@ -192,12 +192,22 @@ def test_a_new_process_that_cannot_serve_as_well_leaves_the_old_one(gateway, ser
     assert "add --takeover" in refusal(serve(gateway))
     database.execute("CREATE TABLE gadgets (id int PRIMARY KEY)")
     (route,) = gateway.config["routes"]
-    gateway.write_config(routes=[{**route, "table": "gadgets"}])
-    assert "would lose its protection" in refusal(serve(gateway, "--takeover"))
+    for renamed in {}, {"name": "gadgets"}:
+        gateway.write_config(routes=[{**route, "table": "gadgets", **renamed}])
+        assert "would not be protected" in refusal(serve(gateway, "--takeover"))
     gateway.write_config(routes=[route], threads="many")
     assert "threads" in refusal(serve(gateway, "--takeover"))
     assert gateway.get(ABSENT_PATH).detail == "filter"
     assert "draining" not in gateway.log
+
+
+def test_it_waits_for_an_origin_that_does_not_answer(gateway, serve, origin):
+    origin.stop()
+    new = logged(serve(gateway, "--takeover"), "not taking over yet")
+    assert gateway.get(ABSENT_PATH).detail == "filter"
+    assert "draining" not in gateway.log
+    origin.start()
+    assert "learned the 404" in logged(new, "took over").log.partition("took over")[0]
 
 
 def test_one_that_is_stuck_or_dies_takes_no_traffic_and_blocks_no_other(gateway, serve, stall_loads):

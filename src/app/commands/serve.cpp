@@ -22,6 +22,7 @@ namespace bloomgate::app {
 namespace {
 
 constexpr Duration kReadinessInterval = 10ms;
+constexpr Duration kWarmUpAgainAfter = 1s;
 constexpr Duration kReportWaitingEvery = 10s;
 
 // If this process made way, systemd would start another on the same socket.
@@ -114,7 +115,7 @@ class Service final : Handover::Handler, Takeover::Handler {
     ReplicaState state{.mode_switches = admin::encode(gateway_->mode_switches()),
                        .not_founds = gateway_->not_found_hints()};
     for (const auto& [name, watch] : watches_) {
-      if (why_not_protecting(name, *watch).reason.empty()) state.protecting.insert(name);
+      if (!why_not_protecting(name, *watch).reason.empty()) state.unprotected.insert(name);
     }
     return state;
   }
@@ -181,21 +182,26 @@ class Service final : Handover::Handler, Takeover::Handler {
     });
   }
 
-  // Whether this process would protect all that the old one does. If it never will, the takeover fails.
+  // Whether this process would protect all but what the old one does not either. If it never will, the takeover fails.
+  // A name that the old one does not know must be protected, since it may be a route's new name.
   bool matches_old_process() {
     for (const auto& [name, watch] : watches_) {
-      const bool must_protect = takeover_->old_state().protecting.contains(name) && !is_off(name);
+      const bool must_protect = !takeover_->old_state().unprotected.contains(name) && !is_off(name);
       const Obstacle obstacle = why_not_protecting(name, *watch);
       if (must_protect ? obstacle.reason.empty() : is_settled(name, *watch)) continue;
       if (obstacle.needs_operator) {
-        on_refused(fmt::format("not taking over, since {} would lose its protection: {}", name, obstacle.reason));
+        on_refused(fmt::format("not taking over, since {} would not be protected: {}", name, obstacle.reason));
       } else if (steady_now() >= report_waiting_at_) {
-        report_waiting_at_ = steady_now() + kReportWaitingEvery;
-        log::info("not taking over yet, because of {}: {}", name, obstacle.reason);
+        report_waiting(fmt::format("{}: {}", name, obstacle.reason));
       }
       return false;
     }
     return true;
+  }
+
+  void report_waiting(const std::string& obstacle) {
+    report_waiting_at_ = steady_now() + kReportWaitingEvery;
+    log::info("not taking over yet, because of {}", obstacle);
   }
 
   void watch_startup() {
@@ -209,8 +215,15 @@ class Service final : Handover::Handler, Takeover::Handler {
   // The last step before a takeover.
   void warm_up() {
     if (is_accepting()) return;
-    gateway_->learn_not_founds(takeover_->old_state().not_founds,
-                               [this] { control_loop_.post([this] { takeover_->report_ready(); }); });
+    gateway_->learn_not_founds(takeover_->old_state().not_founds, [this](const std::string& obstacle) {
+      control_loop_.post([this, obstacle] { on_warmed_up(obstacle); });
+    });
+  }
+
+  void on_warmed_up(const std::string& obstacle) {
+    if (obstacle.empty()) return takeover_->report_ready();
+    if (!std::exchange(has_warmed_up_once_, true) || steady_now() >= report_waiting_at_) report_waiting(obstacle);
+    warm_up_timer_.expire_after(kWarmUpAgainAfter);
   }
 
   void watch_key_sets() {
@@ -303,6 +316,7 @@ class Service final : Handover::Handler, Takeover::Handler {
   Duration next_table_check_;  // after the first, which comes before listening
   Instant report_waiting_at_ = steady_now() + kReportWaitingEvery;
   bool is_activated_ = false;  // by systemd
+  bool has_warmed_up_once_ = false;
   bool is_signalled_ = false;
   bool is_draining_ = false;
   bool is_replaced_ = false;
@@ -313,6 +327,7 @@ class Service final : Handover::Handler, Takeover::Handler {
   net::Loop control_loop_;
   net::Loop admin_loop_;
   net::Timer startup_timer_{control_loop_, [this] { watch_startup(); }};
+  net::Timer warm_up_timer_{control_loop_, [this] { warm_up(); }};
   net::Timer table_timer_{control_loop_, [this] { check_tables(); }};
   net::Timer drain_timer_{control_loop_, [this] { cut_short("timeouts.drain_ms has passed"); }};
   ListeningSockets sockets_;  // until it accepts

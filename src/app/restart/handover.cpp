@@ -86,7 +86,8 @@ bool Handover::close() {
 }
 
 void Handover::pass_on(const net::SharedDescriptor& connection) {
-  if (successor_ && !send(*successor_, {.kind = Kind::connection, .sockets = {connection}})) successor_.reset();
+  if (!successor_) return;
+  if (!send(*successor_, {.kind = Kind::connection, .sockets = {connection}})) successor_.reset();
 }
 
 }  // namespace bloomgate::app

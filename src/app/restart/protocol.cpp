@@ -13,7 +13,7 @@ constexpr int kVersion = 1;
 TakeoverMessage decode(const nlohmann::json& fields) {
   if (fields.at("version") != kVersion) throw SetupError("its version hands over in another way; stop it first");
   TakeoverMessage message{.kind = fields.at("kind"), .reason = fields.at("reason")};
-  fields.at("protecting").get_to(message.state.protecting);
+  fields.at("unprotected").get_to(message.state.unprotected);
   fields.at("mode_switches").get_to(message.state.mode_switches);
   for (const auto& [route, hints] : fields.at("not_founds").items()) {
     hints.at("profiles").get_to(message.state.not_founds[route].profiles);
@@ -33,7 +33,7 @@ bool send(net::MessageSocket& socket, const TakeoverMessage& message) {
   nlohmann::json fields{{"version", kVersion},
                         {"kind", message.kind},
                         {"reason", message.reason},
-                        {"protecting", message.state.protecting},
+                        {"unprotected", message.state.unprotected},
                         {"mode_switches", message.state.mode_switches},
                         {"not_founds", nlohmann::json::object()}};
   for (const auto& [route, hints] : message.state.not_founds) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -14,5 +15,8 @@ struct NotFoundHints {
 };
 
 using HintsByRoute = std::map<std::string, NotFoundHints>;
+
+// `obstacle` names a route for which none of the hints led to a 404, and says why. It is empty if there is none.
+using WarmedUp = std::function<void(const std::string& obstacle)>;
 
 }  // namespace bloomgate::gateway

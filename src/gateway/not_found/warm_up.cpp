@@ -28,7 +28,7 @@ std::vector<std::string> recent_profiles(const NotFoundCache& cache) {
 
 class WarmUp final : public Task {
  public:
-  WarmUp(Worker& worker, HintsByRoute hints, std::function<void()> done)
+  WarmUp(Worker& worker, HintsByRoute hints, WarmedUp done)
       : Task(worker), worker_(worker), hints_(std::move(hints)), done_(std::move(done)), timer_(worker.loop, [this] {
           step();
         }) {}
@@ -38,35 +38,54 @@ class WarmUp final : public Task {
  private:
   void step() {
     bool is_learning = false;
-    for (const auto& route : worker_.router.routes()) is_learning = learn(*route) || is_learning;
+    std::string obstacle;
+    for (const auto& route : worker_.router.routes()) {
+      const Progress progress = learn(*route);
+      is_learning = is_learning || progress.is_learning;
+      if (!progress.why_not.empty()) obstacle = fmt::format("{}: {}", route->settings.name, progress.why_not);
+    }
     if (is_learning && steady_now() < deadline_) return timer_.expire_after(kLookAgainAfter);
-    if (is_learning) log::warning("the origin is slow to answer probes; the rest of its 404s are learned in service");
-    done_();
+    done_(obstacle);
     finish();
   }
 
-  // Whether any of the route's profiles has yet to be learned.
-  bool learn(WorkerRoute& route) {
+  struct Progress {
+    bool is_learning = false;
+    std::string why_not;  // empty once the 404 of any profile is known
+  };
+
+  Progress learn(WorkerRoute& route) {
     const auto hints = hints_.find(route.settings.name);
-    if (hints == hints_.end() || route.route->mode == Mode::off || !worker_.has_origin()) return false;
+    if (hints == hints_.end() || route.route->mode == Mode::off || !worker_.has_origin()) return {};
     route.reader.refresh();
     const std::vector<std::string> samples = route.sample_keys();
-    if (samples.empty()) return false;
-    bool is_learning = false;
+    if (samples.empty()) return {};
+    Progress progress;
+    bool knows_any = false;
     for (const std::string& text : hints->second.profiles) {
       const std::optional<ClientProfile> profile = ClientProfile::from_variant(text);
       if (!profile) continue;
-      const NotFoundState state = route.not_founds.recall(*profile, {}, steady_now(), false).state;
-      if (state != NotFoundState::unknown && state != NotFoundState::known_for_site) continue;
-      start_learning(worker_, route, *profile, samples.front(), nullptr);
-      is_learning = true;
+      const RecalledNotFound recalled = route.not_founds.recall(*profile, {}, steady_now(), true);
+      const bool is_unknown = recalled.state == NotFoundState::unknown;
+      if (is_unknown || recalled.state == NotFoundState::known_for_site || recalled.is_due_for_review) {
+        start_learning(worker_, route, *profile, samples.front(), nullptr);
+        progress.is_learning = true;
+      }
+      if (recalled.state == NotFoundState::refused) {
+        progress.why_not = route.not_founds.why_refused(*profile);
+      } else if (is_unknown) {
+        progress.why_not = "the origin is slow to answer probes";
+      } else {
+        knows_any = true;
+      }
     }
-    return is_learning;
+    if (knows_any) progress.why_not.clear();
+    return progress;
   }
 
   Worker& worker_;
   const HintsByRoute hints_;
-  const std::function<void()> done_;
+  const WarmedUp done_;
   const Instant deadline_ = steady_now() + kGiveUpAfter;
   net::Timer timer_;
 };
@@ -95,7 +114,7 @@ void adopt_exceptions(const Plan& plan, const HintsByRoute& hints) {
   }
 }
 
-void learn_not_founds(Worker& worker, HintsByRoute hints, std::function<void()> done) {
+void learn_not_founds(Worker& worker, HintsByRoute hints, WarmedUp done) {
   worker.spawn(std::make_unique<WarmUp>(worker, std::move(hints), std::move(done)));
 }
 

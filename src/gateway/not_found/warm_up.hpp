@@ -11,6 +11,6 @@ HintsByRoute collect_hints(const Plan& plan);
 void adopt_exceptions(const Plan& plan, const HintsByRoute& hints);
 
 // Calls `done` once the origin has been probed for each profile, or after a few seconds.
-void learn_not_founds(Worker& worker, HintsByRoute hints, std::function<void()> done);
+void learn_not_founds(Worker& worker, HintsByRoute hints, WarmedUp done);
 
 }  // namespace bloomgate::gateway
