@@ -18,7 +18,10 @@ using Status = LookupResult::Status;
 constexpr unsigned kJsonOid = 114;
 constexpr unsigned kPaddedTextOid = 1042;
 constexpr unsigned kJsonbOid = 3802;
-constexpr std::string_view kReadOnly = "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL jit = off;";
+// The planner overrates a join's cost, and would compile the query or start parallel workers for each small batch.
+constexpr std::string_view kReadOnly =
+    "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL jit = off; "
+    "SET LOCAL max_parallel_workers_per_gather = 0;";
 
 // Errors that one key's data can cause: a bad value, several rows for one, RAISE.
 bool may_be_one_keys_fault(const Refusal& refusal) {

@@ -92,6 +92,11 @@ TEST_F(LookupTest, UsesTheIndex) {
   EXPECT_LE(std::stoi(admin.run(scans)), 1) << "only the building of the index scans the table";
 }
 
+TEST_F(LookupTest, NeitherCompilesNorStartsParallelWorkers) {
+  const char* where = "current_setting('jit') = 'off' AND current_setting('max_parallel_workers_per_gather') = '0'";
+  EXPECT_THAT(answers({.source = kProducts, .where = where}, {"1"}), ElementsAre("found"));
+}
+
 TEST_F(LookupTest, FollowsTheSchema) {
   EXPECT_EQ(ask(pool, products, "x").get().status, Status::absent);
   app.run("ALTER TABLE products ALTER id TYPE text; INSERT INTO products VALUES ('x')");
