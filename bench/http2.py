@@ -1,4 +1,4 @@
-"""HTTP/2 under h2load, beside HAProxy."""
+"""HTTP/2 under h2load, beside HAProxy and nginx."""
 
 import random
 import re
@@ -25,6 +25,11 @@ class Case:
     requests: int  # in a round
     streams: int = 16
 
+    @property
+    def peers(self) -> tuple[str, str]:
+        """Of the two set-ups of nginx, only the better for this traffic takes part."""
+        return "haproxy", "nginx-lua" if self.kind is traffic.absent else "nginx"
+
 
 CASES = (
     Case("absent IDs", traffic.absent, 200_000),
@@ -36,7 +41,7 @@ CASES = (
 
 
 def put_load(proxy: Proxy, targets: Sequence[str], case: Case) -> Load:
-    base = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.port}"
+    base = f"{'https' if proxy.tls else 'http'}://{LOOPBACK}:{proxy.http2_port or proxy.port}"
     clock, database_clock = proxy.process.cpu_clock(), proxy.database_clock()
     with scratch_directory() as directory:
         (directory / "urls").write_text("".join(f"{base}{target}\n" for target in targets))
@@ -54,9 +59,10 @@ def put_load(proxy: Proxy, targets: Sequence[str], case: Case) -> Load:
 
 def compare(lab: Lab, *, tls: bool) -> Iterator[Table]:
     with Shop(lab, tls=tls) as shop:
-        proxies, judge = [shop.bloomgate(), shop.peer("haproxy")], Judge(shop)
+        ours, judge = shop.bloomgate(), Judge(shop)
+        peers = [shop.peer(name) for name in lab.settings.peers if name != "varnish"]
         for case in CASES:
-            tallies = [Tally(proxy) for proxy in proxies]
+            tallies = [Tally(ours), *(Tally(peer) for peer in peers if peer.name in case.peers)]
             targets = case.kind(shop, TARGETS)
             for tally in tallies:
                 tally.verdicts.append(judge.sample(tally.proxy, traffic.hot_set(shop)))  # which also warms it

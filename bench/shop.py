@@ -5,8 +5,9 @@ import ssl
 import string
 import tempfile
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ class Proxy:
     port: int
     process: Process
     tls: ssl.SSLContext | None
+    http2_port: int | None = field(default=None, kw_only=True)  # if `port` does not serve HTTP/2 too
 
     def database_clock(self) -> Callable[[], float]:
         """Reads PostgreSQL's CPU time for this proxy's work."""
@@ -71,6 +73,7 @@ class Shop(Resource):
         self.padding = max(0, body_bytes - 32)
         self._tls = tls
         self._gateways = 0
+        self._http2_ports: defaultdict[str, int] = defaultdict(free_port)
         with self._closing_on_error():
             # In memory, so that nginx's cache is not at a disadvantage.
             self._directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bloomgate-", dir="/dev/shm")))
@@ -87,7 +90,8 @@ class Shop(Resource):
     def peer(self, name: str) -> Proxy:
         port = free_port()
         process = self._start(name, port, self.lab.pinned)
-        return Proxy(name, port, process, self.lab.authority.client_context() if self._tls else None)
+        tls = self.lab.authority.client_context() if self._tls else None
+        return Proxy(name, port, process, tls, http2_port=self._http2_ports[name] if "nginx" in name else None)
 
     def bloomgate(
         self,
@@ -125,6 +129,7 @@ class Shop(Resource):
         home.mkdir()
         values = {
             "port": port,
+            "http2_port": self._http2_ports[name],
             "origin_port": self._origin_port,
             "redis_port": self.lab.redis.port,
             "keys": self._directory / "keys",
