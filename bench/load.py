@@ -119,6 +119,10 @@ class _Wrk(Resource):
     def end_turns(self) -> Load:
         self._process.send_signal(signal.SIGINT)
         self._process.send_signal(signal.SIGCONT)
+        # If the thread that sends took the signal, the main thread sleeps on to the end of `most_seconds`.
+        while self._process.exit_code is None:
+            time.sleep(QUIET_S)
+            self._process.send_signal(signal.SIGINT)
         return replace(self.result(), seconds=self._turn_seconds, database_cpu_seconds=self._database_cpu_seconds)
 
 
