@@ -7,16 +7,22 @@ from collections import Counter
 from testbed import Reply, wait_until
 from testbed.client import get_many
 from testbed.process import is_listening
-from testbed.products import ROUTE
+from testbed.products import ABSENT_PATH, QUERY, ROUTE
+
+# Within a second of rejecting a key, the gateway asks the origin about it, which takes a place there or in the queue.
+# Tests that count places reject no key, wait for that audit, or use this route, which has none.
+FROM_POSTGRES = {"source": "postgres", "query": QUERY}
 
 
 def test_past_the_origins_cap_requests_queue_and_past_the_queue_they_get_503(start_gateway, origin, own):
     gateway = start_gateway(threads=1, limits={"origin_concurrency": 2, "origin_queue": 1})
+    wait_until(lambda: any(probe.path == ABSENT_PATH for probe in origin.probes), "the audit")
     hold = origin.hold("/slow", lambda _: Reply())
     clients = [own(gateway.connect()) for _ in range(3)]
-    for client in clients:
+    for client in clients[:2]:
         client.send_request("GET", "/slow")
     hold.wait_for_arrival(2)
+    clients[2].send_request("GET", "/slow")
 
     shed = gateway.get("/slow")
 
@@ -40,7 +46,7 @@ def test_a_crowd_on_one_slow_url_leaves_room_for_others(start_gateway, origin, o
 
 
 def test_a_stalled_upload_takes_no_place_from_others(start_gateway, origin, own):
-    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 0})
+    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 0}, learn=False)
     own(gateway.connect()).send_request("POST", "/upload", {"Content-Length": "10"})
     wait_until(lambda: origin.count("/upload"))
     assert gateway.get("/products/7").status == 200
@@ -48,7 +54,7 @@ def test_a_stalled_upload_takes_no_place_from_others(start_gateway, origin, own)
 
 def test_a_silent_origin_is_a_504_and_a_long_wait_in_the_queue_a_503(start_gateway, origin, background):
     timeouts = {"origin_stall_ms": 1000, "origin_queue_ms": 50}
-    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1}, timeouts=timeouts)
+    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1}, timeouts=timeouts, learn=False)
     hold = origin.hold("/slow")
     first = background(gateway.get, "/slow")
     hold.wait_for_arrival()
@@ -171,7 +177,7 @@ def test_reloading_the_config_under_traffic_drops_no_request(gateway, background
 
 
 def test_uploads_wait_their_turn_whether_they_come_whole_or_slowly(start_gateway, origin, own, background):
-    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 2})
+    gateway = start_gateway(FROM_POSTGRES, threads=1, limits={"origin_concurrency": 1, "origin_queue": 2})
     origin.handle("/upload", lambda request: Reply(200, str(len(request.body))))
     slow = [own(gateway.connect()) for _ in range(2)]
     for client in slow:
@@ -193,7 +199,7 @@ def test_uploads_wait_their_turn_whether_they_come_whole_or_slowly(start_gateway
 
 
 def test_a_client_that_leaves_does_not_free_its_place_at_the_origin(start_gateway, origin):
-    gateway = start_gateway(threads=1, limits={"origin_concurrency": 1, "origin_queue": 0})
+    gateway = start_gateway(FROM_POSTGRES, threads=1, limits={"origin_concurrency": 1, "origin_queue": 0})
     arrived = origin.barrier()
     arrived.release()
     origin.handle("/slow", lambda request: arrived.wait() or request.stream.read() or None)
