@@ -187,9 +187,9 @@ def test_slow_clients_are_timed_out(start_gateway, connect, origin):
     half_a_head.socket.sendall(b"\0\0\1\1\0\0\0\0\1\x82")  # HEADERS, without END_HEADERS
     assert answer(client, unsent).status == 408
     assert silent.is_closed_by_peer() and half_a_head.is_closed_by_peer()
-    with pytest.raises(StreamResetError):
-        answer(client, unread)
     assert (client.is_closed_by_peer(), client.goaways) == (True, [(NO_ERROR, unsent)])
+    with pytest.raises(StreamResetError):
+        answer(client, unread)  # only now, since reading it would end the stall
 
 
 def test_draining_warns_by_goaway_and_finishes_what_has_begun(gateway, connect, origin):
