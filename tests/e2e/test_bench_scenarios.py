@@ -10,6 +10,8 @@ from bench import floods, joins, real_traffic
 from bench.lab import Lab, Settings
 from bench.results import RIGHT
 from bench.visitors import Visit, Visitors
+from testbed import wait_until
+from testbed.products import ABSENT_PATH
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the benchmarks need two cores")
 
@@ -69,6 +71,14 @@ def test_a_peer_gets_the_longest_lifetime_that_keeps_it_under_one_percent():
 def test_each_flood_and_its_real_clients_get_the_answers_that_are_expected(lab, login):
     with floods.site_database(lab) as database, floods.Site(lab, database, login=login) as site:
         site.start()
+        # The first absent IDs wait for the gateway's probes, which could outlast so short a flood.
+        visitor = {"X-Forwarded-For": "9.9.9.9"}
+        if login:
+            wait_until(
+                lambda: site.gateway.get(ABSENT_PATH, visitor) and "401" in site.gateway.route_status()["why_not"]
+            )
+        else:
+            site.gateway.learn_404(headers=visitor)
         rows = [site.measure(replace(flood, rate=50), 100, 0.2, quiet_ms=10) for flood in floods.FLOODS]
     assert {(row["answers"], row["real asked"], row["real refused"]) for row in rows} == {(RIGHT, 4, 0)}
     # Behind a login, only the origin may say that an ID is absent.
