@@ -206,6 +206,7 @@ def test_the_kill_switch_works_by_keyboard_on_a_phone_and_shows_after_a_restart(
         page.find("body").send_keys(Keys.TAB)
         assert browser.switch_to.active_element == page.find("#kill")
         page.confirm("#kill")
+        page.wait_for("#kill-result.good", "on every replica")  # so it is stored, which the button does not wait for
         page.wait_for("#kill", "Lift the kill switch")
         assert browser.switch_to.active_element == page.find("#kill")
     finally:
@@ -238,7 +239,8 @@ def test_a_new_page_shows_the_last_ten_seconds(gateway, visit):
     page = visit(gateway)
     page.wait_for(".stage.filter .reached", "got here")
     assert page.find("#funnel").text.startswith("Filter\nfilter 3\n")
-    assert 9 <= gateway.status()["recent_s"] <= 10
+    # The period starts at a reading, and those are over a second apart, so it is now and then shorter than 9 s.
+    assert wait_until(lambda: (seconds := gateway.status()["recent_s"]) >= 9 and seconds) <= 10
 
 
 def test_forwarded_requests_reach_no_stage_and_those_without_a_route_show(start_gateway, visit):
