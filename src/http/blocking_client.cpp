@@ -40,4 +40,10 @@ BlockingResult send_and_wait(const OriginOptions& options, std::string_view meth
   return {.response = std::move(fetched.response), .body = std::move(fetched.body)};
 }
 
+BlockingResult ask_backend(const OriginOptions& upstream, const Origin& backend, const net::TlsTrust& trust) {
+  const OriginOptions one{.origins = {backend}, .host = upstream.host, .trust = trust, .stall_timeout = 10s};
+  return upstream.health_path.empty() ? send_and_wait(one, "HEAD", "/")
+                                      : send_and_wait(one, "GET", upstream.health_path);
+}
+
 }  // namespace bloomgate::http

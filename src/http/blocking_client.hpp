@@ -17,4 +17,7 @@ struct BlockingResult {
 BlockingResult send_and_wait(const OriginOptions& options, std::string_view method, std::string_view target,
                              const Fields& fields = {}, std::string_view body = {});
 
+// Asks one of an upstream's backends for its health path, or without one for the head of "/".
+BlockingResult ask_backend(const OriginOptions& upstream, const Origin& backend, const net::TlsTrust& trust);
+
 }  // namespace bloomgate::http

@@ -194,7 +194,9 @@ def test_a_new_process_that_cannot_serve_as_well_leaves_the_old_one(gateway, ser
     (route,) = gateway.config["routes"]
     for renamed in {}, {"name": "gadgets"}:
         gateway.write_config(routes=[{**route, "table": "gadgets", **renamed}])
-        assert "would not be protected" in refusal(serve(gateway, "--takeover"))
+        log = refusal(serve(gateway, "--takeover"))
+        assert "would not be protected" in log
+        assert log.splitlines()[-1].count("--config") == 1
     gateway.write_config(routes=[route], threads="many")
     assert "threads" in refusal(serve(gateway, "--takeover"))
     assert gateway.get(ABSENT_PATH).detail == "filter"
@@ -208,6 +210,20 @@ def test_it_waits_for_an_origin_that_does_not_answer(gateway, serve, origin):
     assert "draining" not in gateway.log
     origin.start()
     assert "learned the 404" in logged(new, "took over").log.partition("took over")[0]
+
+
+def test_it_waits_for_a_new_address_that_does_not_answer(start_gateway, serve):
+    gateway, url = start_gateway(learn=False), f"http://{LOOPBACK}:{free_port()}"
+    gateway.write_config(upstream=url)
+    logged(serve(gateway, "--takeover"), f"{url}, which does not answer")
+    assert gateway.get("/products/7").status == 200
+
+
+def test_it_does_not_wait_for_an_origin_that_now_wants_a_login(gateway, take_over, origin):
+    origin.handle("/products/*", Reply(401), probes=True)
+    take_over(gateway)
+    assert gateway.wait_for_exit() == 0
+    assert gateway.get(ABSENT_PATH).status == 401
 
 
 def test_one_that_is_stuck_or_dies_takes_no_traffic_and_blocks_no_other(gateway, serve, stall_loads):

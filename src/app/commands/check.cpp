@@ -82,8 +82,7 @@ void check_backends(Checklist& list, const http::OriginOptions& upstream, const 
   const bool has_path = !upstream.health_path.empty();
   for (const http::Origin& origin : upstream.origins) {
     list.passes(field, [&] {
-      const http::OriginOptions one{.origins = {origin}, .host = upstream.host, .trust = trust, .stall_timeout = 10s};
-      const auto result = http::send_and_wait(one, has_path ? "GET" : "HEAD", has_path ? upstream.health_path : "/");
+      const auto result = http::ask_backend(upstream, origin, trust);
       if (!result.failure.empty()) {
         throw SetupError(
             fmt::format(R"({} does not answer ({}): start it, or mend "url")", origin.url(), result.failure));

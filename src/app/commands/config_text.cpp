@@ -158,7 +158,7 @@ std::string config_text(const InitOptions& options, const http::Origin& origin,
   out.comment(R"(The status page and admin API. Beyond loopback, add "token": "${BLOOMGATE_ADMIN_TOKEN}".)");
   out.field("admin", fmt::format(R"({{"listen": "127.0.0.1:{}"}})", port + 1));
   out.comment(
-      R"(In "observe" mode everything is forwarded. Once "bloomgate status" shows no disagreements, use "enforce".)");
+      R"(In "observe" mode everything is forwarded. Once the status page says that a route is ready, use "enforce".)");
   out.comment(
       R"("depends_on" has the other rows that an answer reads. Each of its tables gets a trigger. An entry without a)");
   out.comment(R"("column" is a whole table, any change to which outdates all of the route's answers.)");

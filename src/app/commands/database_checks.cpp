@@ -122,6 +122,7 @@ const gateway::RouteSettings* find_route(const Config& config, const std::string
 }
 
 std::string naming_config(std::string message, const std::string& config_path) {
+  if (message.find(" --config ") != std::string::npos) return message;
   constexpr std::string_view kCommand = "bloomgate install";
   const bool needs_quotes = config_path.find(' ') != std::string::npos;
   const std::string option = fmt::format(" --config {0}{1}{0}", needs_quotes ? "'" : "", config_path);

@@ -16,6 +16,7 @@
 #include "app/config/config.hpp"
 #include "app/process.hpp"
 #include "app/restart/handover.hpp"
+#include "app/restart/new_upstreams.hpp"
 #include "app/restart/takeover.hpp"
 
 namespace bloomgate::app {
@@ -112,7 +113,8 @@ class Service final : Handover::Handler, Takeover::Handler {
   }
 
   ReplicaState current_state() override {
-    ReplicaState state{.mode_switches = admin::encode(gateway_->mode_switches()),
+    ReplicaState state{.backends = backend_urls(config_.gateway.origin),
+                       .mode_switches = admin::encode(gateway_->mode_switches()),
                        .not_founds = gateway_->not_found_hints()};
     for (const auto& [name, watch] : watches_) {
       if (!why_not_protecting(name, *watch).reason.empty()) state.unprotected.insert(name);
@@ -201,7 +203,7 @@ class Service final : Handover::Handler, Takeover::Handler {
 
   void report_waiting(const std::string& obstacle) {
     report_waiting_at_ = steady_now() + kReportWaitingEvery;
-    log::info("not taking over yet, because of {}", obstacle);
+    log::info("not taking over yet, because of {}. To take over all the same, stop the old process", obstacle);
   }
 
   void watch_startup() {
@@ -215,6 +217,9 @@ class Service final : Handover::Handler, Takeover::Handler {
   // The last step before a takeover.
   void warm_up() {
     if (is_accepting()) return;
+    if (!matches_old_process()) return warm_up_timer_.expire_after(kWarmUpAgainAfter);
+    const std::string silent = silent_new_upstream(config_.gateway.origin, takeover_->old_state().backends);
+    if (!silent.empty()) return on_warmed_up(silent);
     gateway_->learn_not_founds(takeover_->old_state().not_founds, [this](const std::string& obstacle) {
       control_loop_.post([this, obstacle] { on_warmed_up(obstacle); });
     });

@@ -14,6 +14,7 @@ TakeoverMessage decode(const nlohmann::json& fields) {
   if (fields.at("version") != kVersion) throw SetupError("its version hands over in another way; stop it first");
   TakeoverMessage message{.kind = fields.at("kind"), .reason = fields.at("reason")};
   fields.at("unprotected").get_to(message.state.unprotected);
+  fields.at("backends").get_to(message.state.backends);
   fields.at("mode_switches").get_to(message.state.mode_switches);
   for (const auto& [route, hints] : fields.at("not_founds").items()) {
     hints.at("profiles").get_to(message.state.not_founds[route].profiles);
@@ -34,6 +35,7 @@ bool send(net::MessageSocket& socket, const TakeoverMessage& message) {
                         {"kind", message.kind},
                         {"reason", message.reason},
                         {"unprotected", message.state.unprotected},
+                        {"backends", message.state.backends},
                         {"mode_switches", message.state.mode_switches},
                         {"not_founds", nlohmann::json::object()}};
   for (const auto& [route, hints] : message.state.not_founds) {

@@ -15,6 +15,7 @@ namespace bloomgate::app {
 // What would otherwise be lost with the old process.
 struct ReplicaState {
   std::set<std::string> unprotected;  // routes and key sets
+  std::set<std::string> backends;     // their URLs
   std::string mode_switches;
   gateway::HintsByRoute not_founds;
 };

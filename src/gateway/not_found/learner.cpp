@@ -68,7 +68,7 @@ class Learner final : public ProbingTask {
   void learn_site() {
     run_prober(profile_.plain(), std::nullopt, [this](const ProbeReport& report) {
       if (report.verdict == Verdict::inconclusive) return postpone(report.why_not);
-      report.answer ? accept_site(report) : refuse(report.why_not, ProbeCache::kReviewRefusalAfter);
+      report.answer ? accept_site(report) : refuse(report.why_not, false);
     });
   }
 
@@ -77,25 +77,23 @@ class Learner final : public ProbingTask {
     const Instant now = steady_now();
     site_ = {{}, report.answer->without_cors(), report.key_style};
     cache_.sites.record(profile_.site(), site_, ProbeCache::kReviewAfter, now);
-    if (report.served_existing_keys) {
-      route_->route->learned->strangers.record(profile_.site(), {}, ProbeCache::kReviewAfter, now);
-    }
     if (profile_.variant() != profile_.plain().variant()) return learn_variant();
     conclude_variant({{}, report.answer}, ProbeCache::kReviewAfter);
   }
 
-  void refuse(const std::string& cause, Duration lifetime) {
+  void refuse(const std::string& cause, bool is_inconclusive) {
     const std::string why_not = fmt::format("on host {}, {}", profile_.host(), cause);
     if (site_.why_not != why_not)
       log::warning("route {}: absent keys take the narrow lane: {}", route_->settings.name, why_not);
     cache_.variants.forget_all_starting_with(profile_.site());
-    cache_.sites.record(profile_.site(), {why_not}, lifetime, steady_now());
+    cache_.sites.record(profile_.site(), {.why_not = why_not, .is_inconclusive = is_inconclusive},
+                        is_inconclusive ? ProbeCache::kRetryAfter : ProbeCache::kReviewRefusalAfter, steady_now());
     conclude();
   }
 
   // An outage takes nothing back that was learned.
   void postpone(const std::string& cause) {
-    if (!site_.answer) return refuse(cause, ProbeCache::kRetryAfter);
+    if (!site_.answer) return refuse(cause, true);
     knows_variant_ ? conclude() : learn_variant();
   }
 

@@ -16,7 +16,7 @@ struct NotFoundHints {
 
 using HintsByRoute = std::map<std::string, NotFoundHints>;
 
-// `obstacle` names a route for which none of the hints led to a 404, and says why. It is empty if there is none.
+// `obstacle` names a route for which all probes failed, and says why. It is empty if there is none.
 using WarmedUp = std::function<void(const std::string& obstacle)>;
 
 }  // namespace bloomgate::gateway

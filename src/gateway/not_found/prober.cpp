@@ -105,10 +105,7 @@ void Prober::ask_second() {
 // An origin that gives strangers that answer for every key hides which exist. The gateway's speed would give that away.
 void Prober::ask_existing(std::size_t next) {
   const std::size_t keys = std::min(setup_.existing_keys.size(), kExistingKeys);
-  if (2 * served_ >= keys) {
-    report_.served_existing_keys = true;
-    return accept();
-  }
+  if (2 * served_ >= keys) return accept();
   if (next == keys) {
     if (2 * (served_ + inconclusive_) >= keys)
       return refuse(Verdict::inconclusive, "probes for existing keys got errors");

@@ -21,7 +21,6 @@ struct ProbeReport {
   std::string why_not;  // with its mend
   std::optional<NotFound> answer;
   int key_style = 0;
-  bool served_existing_keys = false;
 };
 
 // Finds out how an origin answers for a key that does not exist, and whether the gateway may answer so in its place.

@@ -51,7 +51,7 @@ class WarmUp final : public Task {
 
   struct Progress {
     bool is_learning = false;
-    std::string why_not;  // empty once the 404 of any profile is known
+    std::string why_not;  // empty once the origin has answered for any profile, even with a login page
   };
 
   Progress learn(WorkerRoute& route) {
@@ -64,17 +64,18 @@ class WarmUp final : public Task {
     bool knows_any = false;
     for (const std::string& text : hints->second.profiles) {
       const std::optional<ClientProfile> profile = ClientProfile::from_variant(text);
-      if (!profile) continue;
+      if (!profile || !route.route->applies_to(profile->host())) continue;
       const RecalledNotFound recalled = route.not_founds.recall(*profile, {}, steady_now(), true);
       const bool is_unknown = recalled.state == NotFoundState::unknown;
       if (is_unknown || recalled.state == NotFoundState::known_for_site || recalled.is_due_for_review) {
         start_learning(worker_, route, *profile, samples.front(), nullptr);
         progress.is_learning = true;
       }
-      if (recalled.state == NotFoundState::refused) {
-        progress.why_not = route.not_founds.why_refused(*profile);
-      } else if (is_unknown) {
+      const ProbeCache::Record* site = route.not_founds.site(*profile);
+      if (is_unknown) {
         progress.why_not = "the origin is slow to answer probes";
+      } else if (site != nullptr && site->is_inconclusive) {
+        progress.why_not = site->why_not;
       } else {
         knows_any = true;
       }

@@ -18,7 +18,8 @@ namespace bloomgate::gateway {
 struct ProbeFinding {
   std::string why_not;  // empty if the origin behaved as hoped
   std::optional<NotFound> answer;
-  int key_style = 0;  // of the invented keys that worked
+  int key_style = 0;             // of the invented keys that worked
+  bool is_inconclusive = false;  // `why_not` is a failure, and says nothing of how the origin answers
 };
 
 // What probes found, by a site's or a variant's name. Clients choose those, so their number and the rate of new probes
