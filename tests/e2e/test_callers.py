@@ -2,6 +2,7 @@
 
 import ipaddress
 import itertools
+from urllib.parse import urlencode
 
 import pytest
 
@@ -98,13 +99,39 @@ def test_a_row_known_to_be_deleted_never_stands_in_for_an_error(start_gateway, o
     assert [gateway.get(f"/products/{key}").status for key in (7, 8)] == [500, 200]
 
 
-def test_an_answer_that_shows_one_address_more_is_not_stored(start_gateway, origin):
+@pytest.mark.parametrize("knows_404", [False, True])
+def test_an_answer_that_shows_one_address_more_is_not_stored(start_gateway, origin, knows_404):
     origin.handle(
         "/products/7", lambda request: Reply(200, {"cost": str(caller_of(request)) == "8.8.4.4"}), probes=True
     )
     gateway = start_gateway(learn=False, **PROXIES)
+    if knows_404:
+        gateway.learn_404(headers=VISITOR)
     assert [gateway.get("/products/7", who).json()["cost"] for who in (OFFICE, VISITOR)] == [True, False]
     assert "/cost" in gateway.route_status()["why_not_storing"]
+
+
+@pytest.mark.parametrize("page", ['{{"at": {count}, "role": "{role}"}}', "one\ntwo\nrequest {count} by {role}\n"])
+def test_if_a_visitor_came_first_the_audit_ends_it_even_with_a_lifetime_set(start_gateway, origin, page):
+    counter = itertools.count()
+
+    def answer(request):
+        role = "staff" if str(caller_of(request)) == "8.8.4.4" else "guest"
+        return Reply(200, page.format(count=next(counter), role=role))
+
+    def is_cached():
+        """A request that is only explained is no hit, so the audit never meets this entry."""
+        query = urlencode({"url": "http://shop.test/products/8", "header": "X-Forwarded-For: 9.9.9.9"})
+        return gateway.admin("GET", f"/explain?{query}").json()["stage"] in ("memory", "redis")
+
+    origin.handle("/products/?", answer, probes=True)
+    gateway = start_gateway({"ttl_s": 3600}, learn=False, **PROXIES)
+    gateway.get("/products/1", VISITOR)
+    gateway.get("/products/8", OFFICE)
+    assert is_cached()
+    wait_until(lambda: gateway.get("/products/7", OFFICE) and gateway.route_status()["why_not_storing"])
+    wait_until(lambda: not is_cached())
+    assert not any("staff" in gateway.get(f"/products/{key}", VISITOR).text for key in (7, 8))
 
 
 @pytest.mark.parametrize("line", ["<p><i>{count}</i><b>{secret}</b></p>", "request {count} by {secret}"])

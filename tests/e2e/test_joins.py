@@ -212,7 +212,9 @@ def test_the_audit_finds_an_answer_that_reads_an_unlisted_table(start_gateway, d
     assert (found["path"], found["field"]) == ("/products/7", "/tax/rate")
     wait_until(lambda: bool(gateway.route_status()["why_not_storing"]) != bool(ttl))
     gateway.post("/config/reload")
-    assert gateway.get("/products/7?token=secret").json()["tax"]["rate"] == (1 if ttl else 2)
+    answers = [gateway.get("/products/7?token=secret") for _ in range(2)]
+    assert [each.json()["tax"]["rate"] for each in answers] == [2, 2]
+    assert (answers[1].detail == "memory") == bool(ttl)
     assert "secret" not in gateway.log
 
 

@@ -26,9 +26,8 @@ TEST(LastingDifference, NamesTheFieldAndIgnoresWhatAlwaysDiffers) {
            {"1", "2", "2", "the body"},
            {"t=1\nprice 1\n", "t=2\nprice 2\n", "t=3\nprice 2\n", "line 2"},
            {"t=1\nprice 1\n", "t=2\nprice 1\n", "t=3\nprice 1\n", "none"},
-           {"<i>t=1</i><b>1</b>", "<i>t=2</i><b>2</b>", "<i>t=3</i><b>2</b>", "the body"},
-           {"at,price\n1,5\n", "at,price\n2,6\n", "at,price\n3,6\n", "line 2"},
-           {"<i>Mon, 04 Jan 23:59:59</i>", "<i>Tue, 05 Jan 00:00:01</i>", "<i>Tue, 05 Jan 00:00:02</i>", "none"},
+           {"t=1\n$999\n", "t=2\n$1,099\n", "t=3\n$1,099\n", "line 2"},
+           {"\n\nMon 23:59:59", "\n\nTue 00:00:01", "\n\nTue 00:00:02", "none"},
            {"old", "new", "new", "the body"},
            {"one", "two", "three", "none"},
        }) {
@@ -59,13 +58,20 @@ TEST(BodyDifference, ATimestampDoesNotHideTheWordsBesideIt) {
     return lasting_difference("a\nb\nat 1 " + stored, "a\nb\nat 2 " + later, "a\nb\nat 3 " + later, {});
   };
   EXPECT_TRUE(compare("for all", "for all").is_known);
+  EXPECT_FALSE(compare("<b>staff</b>", "<b>guest</b>").is_known);
   EXPECT_FALSE(compare("for staff", "for all").is_known);
   EXPECT_FALSE(compare("for all and staff", "for all").is_known);
+}
+
+TEST(BodyDifference, ATokenIsOneWordWhateverItHolds) {
+  EXPECT_TRUE(lasting_difference("\n\n<a x='Zm+v/A=='>", "\n\n<a x='Zm9vYg=='>", "\n\n<a x='Z-_vYg'>", {}).is_known);
+  EXPECT_FALSE(lasting_difference("\n\n/staff/a?sig=1", "\n\n/guest/a?sig=2", "\n\n/guest/a?sig=3", {}).is_known);
 }
 
 TEST(BodyDifference, NothingIsKnownOfAVaryingBodyWithoutParts) {
   EXPECT_FALSE(lasting_difference("<p>1 a</p>\n", "<p>2 b</p>\n", "<p>3 b</p>\n", {}).is_known);
   EXPECT_FALSE(lasting_difference("1", "2", "3", "unknown").is_known);
+  EXPECT_FALSE(lasting_difference("\n\n\x02x", "\n\n\x02y", "\n\n\x02z", {}).is_known);
 }
 
 }  // namespace

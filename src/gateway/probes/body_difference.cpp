@@ -64,51 +64,44 @@ BodyDifference whole_difference(std::string_view first, std::string_view second)
   return first == second ? BodyDifference{"the body"} : BodyDifference{.is_known = false};
 }
 
-// Up to the next separator of HTML, XML, CSV or lines. A date's own commas, colons and spaces do not end it.
-std::string_view take_field(std::string_view& text) {
-  constexpr std::string_view kSeparators = "\n\t<>\"|;,";
-  std::size_t end = text.find_first_of(kSeparators);
-  while (end < text.size() && text.substr(end).starts_with(", ")) end = text.find_first_of(kSeparators, end + 1);
-  const std::string_view field = text.substr(0, std::min(end, text.size() - 1) + 1);
-  text.remove_prefix(field.size());
-  return field;
+bool is_text(std::string_view body) {
+  return std::ranges::none_of(body, [](unsigned char c) { return c < ' ' && c != '\t' && c != '\n' && c != '\r'; });
 }
 
-// Whether a field that varies is the same in the words that do not.
+// With the character that ends it. A time, or a token in hex or Base64, is one word.
+std::string_view take_word(std::string_view& text) {
+  const auto* const end = std::ranges::find_if_not(text, [](char c) {
+    return is_alphanumeric(c) || std::string_view("+/=_-.:%").find(c) != std::string_view::npos;
+  });
+  const std::string_view word = text.substr(0, static_cast<std::size_t>(end - text.begin()) + 1);
+  text.remove_prefix(word.size());
+  return word;
+}
+
+// Whether a line that varies is the same in the words that do not.
 bool has_same_steady_words(std::string_view stored, std::string_view first, std::string_view second) {
-  while (!first.empty() && !second.empty() && !stored.empty()) {
-    const std::string_view word = take_until(first, ' ');
-    const bool is_steady = take_until(second, ' ') == word;
-    if (take_until(stored, ' ') != word && is_steady) return false;
+  while (!stored.empty() && !first.empty() && !second.empty()) {
+    const std::string_view word = take_word(first);
+    const bool is_steady = take_word(second) == word;
+    if (take_word(stored) != word && is_steady) return false;
   }
-  return first.empty() && second.empty() && stored.empty();
+  return stored.empty() && first.empty() && second.empty();
 }
 
-std::size_t count_fields(std::string_view text) {
-  std::size_t count = 0;
-  for (; !text.empty(); ++count) take_field(text);
-  return count;
-}
-
-BodyDifference text_difference(std::string_view stored, std::string_view first, std::string_view second) {
-  const std::size_t count = stored.size() > kMaxParsedBytes ? 0 : count_fields(stored);
-  const bool is_text = stored.find('\0') == std::string_view::npos;
-  if (!is_text || count < 2 || count_fields(first) != count || count_fields(second) != count) {
+BodyDifference line_difference(std::string_view stored, std::string_view first, std::string_view second) {
+  const auto lines = [](std::string_view text) { return std::ranges::count(text, '\n'); };
+  if (!is_text(stored) || lines(stored) < 2 || lines(stored) != lines(first) || lines(first) != lines(second)) {
     return whole_difference(first, second);
   }
-  const bool has_lines = std::ranges::count(stored, '\n') > 1;
-  bool has_steady_field = false;
-  bool is_in_doubt = false;
-  for (std::size_t line = 1; !stored.empty();) {
-    const std::array fields{take_field(stored), take_field(first), take_field(second)};
-    const bool is_steady = fields[1] == fields[2];
-    if (is_steady && fields[0] != fields[1]) return {has_lines ? "line " + std::to_string(line) : "the body"};
-    has_steady_field = has_steady_field || is_steady;
+  bool is_known = true;
+  for (std::size_t number = 1; !stored.empty() || !first.empty(); ++number) {
+    const std::array line{take_until(stored, '\n'), take_until(first, '\n'), take_until(second, '\n')};
+    if (line[0] == line[1]) continue;
+    if (line[1] == line[2]) return {"line " + std::to_string(number)};
     // Such a word may be a date's day or a price, so it is neither a difference nor proof that there is none.
-    is_in_doubt = is_in_doubt || !has_same_steady_words(fields[0], fields[1], fields[2]);
-    line += fields[0].ends_with('\n') ? 1 : 0;
+    is_known = is_known && has_same_steady_words(line[0], line[1], line[2]);
   }
-  return {.is_known = has_steady_field && !is_in_doubt};
+  return {.is_known = is_known};
 }
 
 }  // namespace
@@ -125,7 +118,7 @@ BodyDifference lasting_difference(std::string_view stored, std::string_view firs
   const Json a = parse(stored);
   const Json b = parse(first);
   const Json c = parse(second);
-  if (a.is_discarded() || b.is_discarded() || c.is_discarded()) return text_difference(stored, first, second);
+  if (a.is_discarded() || b.is_discarded() || c.is_discarded()) return line_difference(stored, first, second);
   const auto pointer = json_difference(&a, &b, &c);
   if (!pointer) return {};
   return {pointer->empty() ? "the body" : pointer->substr(0, kMaxShownBytes)};

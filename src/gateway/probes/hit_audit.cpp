@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 #include "cache/response.hpp"
 #include "gateway/probes/body_difference.hpp"
+#include "gateway/probes/stranger_probe.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -22,6 +23,7 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
         has_lifetime_(has_origins_lifetime(sample, route.settings.cache)),
         is_for_one_caller_(cache::is_keyed_by_caller(sample.request, route.settings.cache)),
         head_(replay_head(sample, "audit", !has_lifetime_ && !is_for_one_caller_)) {
+    profile_.assign(sample.request, worker.sender_of(sample.request, sample.peer));
     route.name_resource(key_, sample.request.target, route.facts(true).may_set_lifetimes, resource_);
   }
 
@@ -58,32 +60,39 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
 
   void compare(const Probed& second) {
     if (second.status() != first_.status()) return finish();
-    const auto difference =
-        second.status() != entry_->status
-            ? "the status"
-            : lasting_difference(entry_->body, first_.body, second.body, entry_->content_encoding).field;
-    if (!difference) return finish();
-    field_ = *difference;
+    difference_ = second.status() != entry_->status
+                      ? BodyDifference{"the status"}
+                      : lasting_difference(entry_->body, first_.body, second.body, entry_->content_encoding);
+    if (!difference_.field && difference_.is_known) return finish();
     pass_fence(*this);
   }
 
   // An entry that was outdated meanwhile is no longer served, so its difference harms nobody.
   void on_fence(bool proven) override {
-    if (proven && route_->is_current(entry_, key_) && !worker_.tiers.was_invalidated(resource_, *entry_)) report();
+    if (!proven || !route_->is_current(entry_, key_) || worker_.tiers.was_invalidated(resource_, *entry_))
+      return finish();
+    // Even where an old answer is accepted, one that the origin gives only to some addresses is not.
+    if (!has_lifetime_ && !is_for_one_caller_) {
+      worker_.tiers.invalidate(resource_, route_->lineage(), wall_now());
+      review_strangers_soon(*route_, profile_.site());
+    }
+    if (difference_.field) report(*difference_.field);
     finish();
   }
 
-  void report() {
+  void report(const std::string& field) {
+    route_->counters.note(OutdatedHit{wall_now(), path_, field});
     route_->count(Event::hit_outdated);
-    route_->counters.note(OutdatedHit{wall_now(), path_, field_});
     const std::string finding = fmt::format(
         "the cached answer for {} differed from a new one in {}, though none of the route's rows had changed", path_,
-        field_);
+        field);
     const bool is_accepted = has_lifetime_ || route_->settings.states_ttl;
     log::warning("route {}: {}{}", route_->settings.name, finding, is_accepted ? "" : "; the route stops storing");
     if (is_accepted) return;
     route_->route->learned->stop_storing(
-        finding + ": list what it reads in depends_on, or accept answers of some age by setting ttl_s");
+        finding +
+        ": list what it reads in depends_on, or accept answers of some age by setting ttl_s. If the origin goes "
+        "by the client's address, put X-Forwarded-For in key_headers instead");
   }
 
   const std::string key_;
@@ -94,7 +103,8 @@ class HitAudit final : public ProbingTask, keyset::Fence::Waiter {
   std::string resource_;
   const std::string head_;
   Probed first_;
-  std::string field_;
+  BodyDifference difference_;
+  ClientProfile profile_;
 };
 
 }  // namespace

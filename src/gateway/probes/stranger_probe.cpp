@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 #include "cache/header_roles.hpp"
 #include "gateway/probes/body_difference.hpp"
+#include "keyset/registry.hpp"
 
 namespace bloomgate::gateway {
 namespace {
@@ -20,13 +21,14 @@ std::string echoed_header(const Sample& sample, const cache::Policy& policy) {
   return {};
 }
 
-class StrangerProbe final : public ProbingTask {
+class StrangerProbe final : public ProbingTask, keyset::Fence::Waiter {
  public:
   StrangerProbe(Worker& worker, WorkerRoute& route, const Sample& sample, ClientProfile profile)
       : ProbingTask(worker, route),
         findings_(route.route->learned->strangers),
         profile_(std::move(profile)),
         head_(replay_head(sample, "stranger", true)),
+        key_(sample.key),
         entry_(sample.entry),
         echoed_(echoed_header(sample, route.settings.cache)),
         wait_timer_(worker.loop, [this] { findings_.stop_waiting(profile_.site()); }) {}
@@ -34,41 +36,63 @@ class StrangerProbe final : public ProbingTask {
   void start() override {
     wait_timer_.expire_after(ProbeCache::kLongestWait);
     ask([this](const Probed& first) {
-      if (first.status() != entry_->status)
-        return conclude(first, fmt::format("{} instead of {}", first.status(), entry_->status));
-      if (!first.has_body_in(entry_->content_encoding)) return conclude(first, "a body that cannot be compared");
-      if (first.body == entry_->body) return conclude(first, {});
-      ask([this, first](const Probed& second) {
-        const std::string_view encoding = entry_->content_encoding;
-        const auto [field, is_known] = lasting_difference(
-            entry_->body, first.body, second.has_body_in(encoding) ? second.body : first.body, encoding);
-        if (!is_known) return conclude(second, "a body that changes each time and cannot be compared");
-        conclude(second, field ? "something else in " + *field : "");
-      });
+      first_ = first;
+      const bool needs_second =
+          first.status() == entry_->status && first.has_body_in(entry_->content_encoding) && first.body != entry_->body;
+      needs_second ? ask([this](const Probed& second) { conclude(second); }) : conclude(first);
     });
   }
 
  private:
   void ask(ProbeDone done) { send(head_, worker_.shared.store.options().max_entry_bytes, std::move(done)); }
 
-  void conclude(const Probed& last, const std::string& difference) {
-    difference.empty() ? findings_.record(profile_.site(), {}, ProbeCache::kReviewAfter, steady_now())
-                       : refuse(last, difference);
+  // What the stranger got that the client did not; empty if nothing.
+  std::string difference(const Probed& last) const {
+    const std::string_view encoding = entry_->content_encoding;
+    if (first_.status() != entry_->status) return fmt::format("{} instead of {}", first_.status(), entry_->status);
+    if (!first_.has_body_in(encoding)) return "a body that cannot be compared";
+    const auto [field, is_known] =
+        lasting_difference(entry_->body, first_.body, last.has_body_in(encoding) ? last.body : first_.body, encoding);
+    if (!is_known) return "a body that changes each time and cannot be compared";
+    return field ? "something else in " + *field : "";
+  }
+
+  void conclude(const Probed& last) {
+    const auto records = findings_.records().get();
+    const ProbeCache::Record* before = records->get(profile_.site());
+    const std::string found = difference(last);
+    found.empty() ? findings_.record(profile_.site(), {}, ProbeCache::kReviewAfter, steady_now())
+                  : refuse(last, found, before);
     wait_timer_.cancel();
     findings_.finish(profile_.site());
+    const bool has_stored_others = before != nullptr && before->why_not.empty();
+    found.empty() || last.is_inconclusive() || !has_stored_others ? finish() : confirm();
+  }
+
+  // What was stored until now may be some other address's. A purge is dear, so neither a clock nor a write may cause
+  // it.
+  void confirm() {
+    after_clock_tick([this] {
+      ask([this](const Probed& last) {
+        const bool lasts = last.status() == first_.status() && !difference(last).empty();
+        lasts ? pass_fence(*this) : finish();
+      });
+    });
+  }
+
+  void on_fence(bool proven) override {
+    if (!proven || route_->is_current(entry_, key_)) worker_.shared.registry.purge(route_->route->watch, std::nullopt);
     finish();
   }
 
-  void refuse(const Probed& last, const std::string& difference) {
+  void refuse(const Probed& last, const std::string& found, const ProbeCache::Record* before) {
     // An outage takes nothing back that was found before.
-    const auto records = findings_.records().get();
-    const ProbeCache::Record* before = records->get(profile_.site());
     if (last.is_inconclusive() && before != nullptr) return;
     const std::string cause =
         echoed_.empty() ? "if it goes by the client's address, put X-Forwarded-For in key_headers"
                         : fmt::format("its body repeats the request's {}, which must not reach other clients", echoed_);
     const std::string why_not = fmt::format("on host {}, the origin answers a stranger at {} with {}; {}",
-                                            profile_.host(), profile_.stranger().address, difference, cause);
+                                            profile_.host(), profile_.stranger().address, found, cause);
     // The row may just have changed, which a second look soon tells.
     const bool is_doubtful = last.is_inconclusive() || before == nullptr || before->why_not.empty();
     if (before == nullptr || before->why_not != why_not)
@@ -80,9 +104,11 @@ class StrangerProbe final : public ProbingTask {
   ProbeCache& findings_;
   const ClientProfile profile_;
   const std::string head_;
+  const std::string key_;
   const cache::EntryPtr entry_;
   const std::string echoed_;
   net::Timer wait_timer_;
+  Probed first_;
 };
 
 }  // namespace
@@ -101,6 +127,10 @@ std::optional<bool> serves_strangers(Worker& worker, WorkerRoute& route, const S
   const ProbeCache::Turn turn = findings.ask_to_probe(profile.site(), now, waits ? std::move(wake) : nullptr);
   if (turn == ProbeCache::Turn::lead) worker.spawn(std::make_unique<StrangerProbe>(worker, route, sample, profile));
   return waits && turn != ProbeCache::Turn::refused ? std::nullopt : std::optional(is_served);
+}
+
+void review_strangers_soon(WorkerRoute& route, std::string_view site) {
+  if (const ProbeCache::Record* record = route.strangers.get()->get(site)) record->review_at = steady_now();
 }
 
 }  // namespace bloomgate::gateway

@@ -12,4 +12,7 @@ namespace bloomgate::gateway {
 std::optional<bool> serves_strangers(Worker& worker, WorkerRoute& route, const Sample& sample,
                                      std::function<void()> wake);
 
+// Has the site's next fill compared with a stranger's answer.
+void review_strangers_soon(WorkerRoute& route, std::string_view site);
+
 }  // namespace bloomgate::gateway
