@@ -50,7 +50,8 @@ def read_slowly(gateway, own, keys):
 def test_slow_readers_of_large_bodies_stay_within_the_budget(start_gateway, origin, own, serve, is_warm):
     budget = 64
     gateway = start_gateway(cache={"memory_mb": budget})
-    origin.handle("/products/*", serve)
+    for existing in "/products/?", "/products/??":
+        origin.handle(existing, serve, probes=True)
     at_rest = footprint(gateway)
     readers = []
     for key in range(1, 51):

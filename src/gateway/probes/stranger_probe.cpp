@@ -66,7 +66,9 @@ class StrangerProbe final : public ProbingTask, keyset::Fence::Waiter {
     wait_timer_.cancel();
     findings_.finish(profile_.site());
     const bool has_stored_others = before != nullptr && before->why_not.empty();
-    found.empty() || last.is_inconclusive() || !has_stored_others ? finish() : confirm();
+    // A body is also missing when memory is short.
+    const bool is_telling = !last.is_inconclusive() && (first_.has_body || first_.status() != entry_->status);
+    has_stored_others&& is_telling && !found.empty() ? confirm() : finish();
   }
 
   // What was stored until now may be some other address's. A purge is dear, so neither a clock nor a write may cause
